@@ -42,14 +42,18 @@ const (
 func newHold(c *call) *Hold {
 	// Requests were booked at admission; what is left to settle is the rest.
 	h, held := &Hold{limiter: c.limiter, repeat: c.repeat, call: c}, 0
-	for i, d := range c.op.Draws {
+	for i := range c.op.Draws {
+		d := &c.op.Draws[i]
 		if l := c.limits[i]; c.free && l.config.Name != "" {
 			h.balances = append(h.balances, l.balance(&d.State))
 		}
-		if d.Stage == ledger.Held || ledger.IsNote(d) {
-			c.op.Draws[held], c.limits[held] = d, c.limits[i]
-			held++
+		if d.Stage != ledger.Held && d.Rule.Kind != ledger.Note {
+			continue
 		}
+		if held < i {
+			c.op.Draws[held], c.limits[held] = *d, c.limits[i]
+		}
+		held++
 	}
 	c.op, c.limits = ledger.Op{Verb: ledger.Settle, Draws: c.op.Draws[:held], Show: c.op.Show && !c.free}, c.limits[:held]
 	h.cleanup = runtime.AddCleanup(h, func(c *call) {

@@ -9,9 +9,8 @@ local STAGE_HELD, STAGE_SPENT, STAGE_ESTIMATED = 0, 1, 2
 local RULE, SPENT, ESTIMATED, CARRY, HELD, MINE, MINE_BEFORE, REST, CHECK, CHANGED, ANNEX, UNLOGGED =
   1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 
-local me, myLeaseEnd
-local forked -- see restore.lua
-local loadRare, openAnnexed, applyOps, resets -- the first defines the next two: see scripts.go
+local floor, min, max = math.floor, math.min, math.max
+local loadRare, openAnnexed, applyOps -- the first defines the others: see apply.lua
 
 -- Divides a*b by c exactly, for b <= c < 2^45, seven bits of a at a time.
 local function mulDiv(a, b, c)
@@ -107,12 +106,12 @@ local function open(rule, record, plain)
     a[REST] = sub(log, logged(log, now - rule.span) * 8 + 1)
     a[SPENT] = #a[REST] / 8
   elseif #record > HEAD then
-    local held, check, id, sum, before = parse('<ddc12dd', record, HEAD + 1)
-    if id == me and #record == HOLDS + ENTRY and not turned then -- the usual case
-      a[HELD], a[MINE], a[MINE_BEFORE] = held, sum, before
+    local held, id = parse('<dc12', record, HEAD + 1)
+    if id == me and #record == SOLE and not turned then -- the usual case
+      a[HELD], a[MINE] = held, held
     else
-      a[HELD], a[CHECK], a[REST] = held, check, sub(record, HOLDS + 1)
-      if turned or check <= now then at = review(a, at, turned) end
+      a[HELD], a[CHECK], a[REST] = held, holders(record)
+      if turned or a[CHECK] <= now then at = review(a, at, turned) end
       local rest = a[REST]
       local p = string.find(rest, me, 1, true)
       if p then
@@ -242,13 +241,22 @@ local function settle(a, amount, stage, cost, outcome, taken, bookedAt)
   end
 end
 
--- Rounds a time up, to make room for a plan's tag.
-local function tagged(time, plan)
-  if time > MOST - 131072 then return MOST - 65535 + plan end
-  return time - time % 65536 + 65536 + plan
+-- Gives a the sums of many ops, unless some of them may not fit.
+local function addSums(a, hold, spend, release, cost)
+  if release > 0 or cost > 0 then settle(a, release, STAGE_HELD, cost, STAGE_SPENT, now, now) end
+  local rule = a[RULE]
+  if rule.cap < 0 or rule.onlyNominal and rule.nominal or hold + spend > max(unspent(a) - a[HELD], 0) then return false end
+  if hold > 0 then take(a, hold, STAGE_HELD) end
+  if spend > 0 then take(a, spend, STAGE_SPENT) end
+  return rule.headroom == 0 or rule.headroom <= unspent(a)
 end
 
-local function emptyAt(bucket, level) return tagged(now + level * bucket.span / bucket.refill + 1000, bucket.plan) end
+-- Rounds a time up, to make room for a plan's tag.
+local LAST_TAGGED = 9007199254609920 -- 2^53 - 2^17
+local function tagged(time, plan)
+  if time > LAST_TAGGED then time = LAST_TAGGED end
+  return time - time % 65536 + 65536 + plan
+end
 
 -- Returns a's stored form, or nil if it counts nothing.
 local function close(a)
@@ -260,7 +268,7 @@ local function close(a)
   if spent == 0 and held == 0 and a[CARRY] == 0 then return nil end
   local kind, expires = rule.kind, rule.expires
   if kind == BUCKET then
-    expires = emptyAt(rule, spent + held)
+    expires = tagged(now + (spent + held) * rule.span / rule.refill + 1000, rule.plan)
   elseif kind >= PAUSE then
     expires = a[CARRY]
   end
@@ -269,12 +277,14 @@ local function close(a)
     return (kind == LOG or kind == NOTE) and head .. pack('<d', 0) .. written(a) or head
   elseif a[MINE] == 0 then
     return pack('<ddddddd', expires, now, spent, a[ESTIMATED], a[CARRY], held, a[CHECK]) .. a[REST]
+  elseif a[REST] == '' and a[MINE_BEFORE] == 0 then
+    return pack('<ddddddc12', expires, now, spent, a[ESTIMATED], a[CARRY], held, me)
   end
   return pack('<dddddddc12dd', expires, now, spent, a[ESTIMATED], a[CARRY], held,
     a[CHECK] < myLeaseEnd and a[CHECK] or myLeaseEnd, me, a[MINE], a[MINE_BEFORE]) .. a[REST]
 end
 
-local function newRule(kind, cap, refill, span, start, finish, plan)
+local function newRule(kind, cap, refill, span, start, finish, plan, ceiling, nominal)
   local expires = now
   if kind == FIXED or kind == SLIDING then
     start = now - now % span
@@ -288,5 +298,5 @@ local function newRule(kind, cap, refill, span, start, finish, plan)
     expires = now + span
   end
   return {kind = kind, cap = cap, refill = refill, span = span, start = start, finish = finish,
-    expires = tagged(expires, plan), plan = plan}
+    expires = tagged(expires, plan), plan = plan, headroom = cap - ceiling, onlyNominal = nominal == 1}
 end

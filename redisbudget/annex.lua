@@ -5,7 +5,7 @@
 -- base, the terms, and when those last changed.
 local KEEP, FENCE, BASE_AT, BASE_SPENT, BASE_ESTIMATED, BASE_CARRY = 2, 3, 4, 5, 6, 7
 local CAP, REFILL, SPAN, UNTIL, EXTRA, EXTRA_UNTIL, BLOCKED_UNTIL, TERMS_AT = 8, 9, 10, 11, 12, 13, 14, 15
-local RECOVERY = 600 * 1000000 -- how long after a fork bases are kept
+local RECOVERY = 600000000 -- how long after a fork bases are kept: ten minutes
 
 local function newAnnex() return {-1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0} end
 

@@ -1,30 +1,35 @@
 -- Applies one batch from one sender, reading and writing each account once.
 --
 -- KEYS     the shards; the first also has the clock and the leases
--- ARGV[1]  numbers, as wire.go lays them out
--- ARGV[2]  the sender's lease id
--- ARGV[3…] the accounts' fields, in the order of their shards; then notes and views,
---          or sums
+-- ARGV     as wire.go lays them out: the header, the work, the sender's lease id, and
+--          the fields to read, in the order of their shards; then notes and views
 --
 -- Returns an outcome, the time, and a second time that depends on the outcome.
 -- APPLIED adds a verdict for each op that can fail, any resets that the sender has
--- not heard of, and each account as it is now stored. CROWDED asks for sums to be
--- sent again as ops.
+-- not heard of, and each account as it is now stored, at its field's place in ARGV.
+-- CROWDED asks for sums to be sent again as ops.
 --
 -- Running twice is safe: a sender has one batch out at a time, and the number and
 -- verdicts of its last are kept. Running late is safe: past its time a batch does
 -- nothing. Nothing is written until everything has been read.
+--
+-- Redis makes a script's functions anew on every run, so most batches get to none.
+
+--include format.lua
 
 local APPLIED, STALE, LAPSED, LOST, CROWDED = 0, 1, 2, 3, 4
-local SENDER_KEPT = 24 * 3600 * 1000000 -- how long an outage a sender can pick up after
+local FIRST, SUMS = 6, 34 -- the first account's place, and the bytes of an account's sums
+local RULE_KIND, RULE_CAP, RULE_REFILL, RULE_SPAN, RULE_START, RULE_FINISH, RULE_PLAN, RULE_CEILING, RULE_NOMINAL, RULE_END =
+  1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after: a day
 local CHECK_EVERY = 100000
 
-local n = {parse('<' .. string.rep('d', #ARGV[1] / 8), ARGV[1])}
-local sequence, lease, notAfter, holding, lastHeard, resetHeard, summed, ruleCount = unpack(n, 1, 8)
-me = ARGV[2]
+local header, work, me = ARGV[1], ARGV[2], ARGV[3]
+local sequence, lease, notAfter, holding, lastHeard, resetHeard, summed, ruleCount, p = parse('<dddddddd', header)
+local lastOf = {parse(sub('<HHHHHHHHHHHHHHHH', 1, #KEYS + 1), header, p)}
 
-local home = call('HMGET', KEYS[1], '#clock', '@' .. me)
-readClock(home[1])
+local home = call('HMGET', KEYS[1], unpack(ARGV, 4, lastOf[1])) -- #clock, the lease, and accounts
+--include clock.lua
 if now > notAfter then return {STALE, now, 0} end
 
 -- An evicted shard would look like unspent budgets. A server may not let us ask.
@@ -39,75 +44,96 @@ end
 
 local ends, previous, appliedAt, verdictsAt = 0, 0, 0, 0
 if home[2] then ends, previous, appliedAt, verdictsAt = parse('<ddd', home[2], 9) end
-local repeated = sequence <= previous
+local repeated, myLeaseEnd = sequence <= previous, ends
 if sequence > previous + 1 then
-  now = max(now, lastHeard + 1)
+  now = math.max(now, lastHeard + 1)
   if fork <= lastHeard or now >= fork + RECOVERY then fork = now end
-  call('HSET', KEYS[1], '#clock', clockRecord(), '@' .. me, pack('<dddd', now + SENDER_KEPT, min(ends, now), previous, appliedAt))
+  call('HSET', KEYS[1], ARGV[4], pack('<dddd', now, fork, checked, lastReset),
+    ARGV[5], pack('<dddd', now + SENDER_KEPT, math.min(ends, now), previous, appliedAt))
   return {LOST, now, appliedAt}
-elseif repeated then
-  myLeaseEnd = ends
-elseif holding == 1 and ends <= now then
+elseif not repeated then
   -- Others may have turned this lease's holds into estimates, so it cannot go on.
-  return {LAPSED, now, ends}
-else
+  if holding == 1 and ends <= now then return {LAPSED, now, ends} end
   myLeaseEnd, appliedAt = now + lease, now
 end
-leaseEnds[me], forked = myLeaseEnd, now < fork + RECOVERY and fork or 0
+local forked = now < fork + RECOVERY and fork or 0 -- see restore.lua
 
-local rules, p = {}, 9
+local rules = {0, 0, 0, 0}
+p = lastOf[#KEYS + 1]
 for i = 1, ruleCount do
-  local rule = newRule(unpack(n, p, p + 6))
-  if now < rule.start or now >= rule.finish or summed >= 0 and rule.start ~= n[p + 4] then return {STALE, now, 0} end
-  rules[i], p = rule, p + 7
+  local rule = {parse('<ddddddddd', header, p)}
+  -- Ops have their fixed windows worked out here.
+  if (now < rule[RULE_START] or now >= rule[RULE_FINISH]) and (summed >= 0 or rule[RULE_KIND] == CALENDAR) then return {STALE, now, 0} end
+  rules[i], p = rule, rule[RULE_END]
 end
 
-local reply, counts, first = {APPLIED, now, appliedAt, '', ''}, p - 1, 1
-for k = 1, #KEYS do
-  local count = n[counts + k]
-  if count > 0 then
-    local records = call('HMGET', KEYS[k], unpack(ARGV, first + 2, first + count + 1))
-    for i = 1, count do reply[first + i + 4] = records[i] or '' end
-    first = first + count
+local reply, last = {APPLIED, now, appliedAt, '', '', nil, nil, nil, nil, nil}, lastOf[1]
+for i = FIRST, last do reply[i] = home[i - 3] end
+for k = 2, #KEYS do
+  local records = call('HMGET', KEYS[k], unpack(ARGV, last + 1, lastOf[k]))
+  for i = 1, lastOf[k] - last do reply[last + i] = records[i] end
+  last = lastOf[k]
+end
+
+-- By place: an account's new stored form, or '' to delete it. Any other stays as it is.
+local fresh, verdicts, resets, unusual = reply, nil, nil, nil
+if summed >= 0 and repeated then
+  fresh = {}
+elseif summed >= 0 then
+  verdicts = string.rep('\1', summed)
+  --include sums.lua
+end
+
+if summed < 0 or unusual then
+  --include lease.lua
+  --include account.lua
+  function loadRare()
+    --include annex.lua
+    --include restore.lua
+    --include ops.lua
+  end
+
+  leaseEnds[me] = myLeaseEnd
+  for i = 1, ruleCount do rules[i] = newRule(unpack(rules[i])) end
+  if summed < 0 then
+    loadRare()
+    fresh, verdicts = applyOps()
+  else
+    for _, i in ipairs(unusual) do
+      local r, hold, spend, release, cost = parse('<Hdddd', work, (i - FIRST) * SUMS + 1)
+      local a = open(rules[r], reply[i])
+      if not addSums(a, hold, spend, release, cost) then return {CROWDED, now, 0} end
+      reply[i] = close(a) or reply[i] and ''
+    end
   end
 end
 
-local fresh, verdicts = {}, nil
-if summed < 0 then
-  if not applyOps then loadRare() end
-  fresh, verdicts = applyOps(rules, n, p + #KEYS, reply, 5, repeated)
-elseif not repeated then
-  fresh, verdicts = applySums(rules, ARGV[#ARGV], reply, 5), string.rep('\1', summed)
-  if not fresh then return {CROWDED, now, 0} end
-end
-
-local set, size = {'#clock', clockRecord(), 0, 0, 0, 0, 0, 0}, 2
+local set, size = {ARGV[4], pack('<dddd', now, fork, checked, lastReset), 0, 0, 0, 0, 0, 0}, 2
 if repeated then
   reply[4] = sub(home[2], verdictsAt)
 else
   reply[4] = verdicts
-  set[3], set[4], size = '@' .. me, pack('<dddd', myLeaseEnd + SENDER_KEPT, myLeaseEnd, sequence, now) .. verdicts, 4
+  set[3], set[4], size = ARGV[5], pack('<dddd', myLeaseEnd + SENDER_KEPT, myLeaseEnd, sequence, now) .. verdicts, 4
 end
 if resets then set[size + 1], set[size + 2], size = '#resets', resets, size + 2 end
 if lastReset > resetHeard then reply[5] = resets or call('HGET', KEYS[1], '#resets') or '' end
 
-first = 1
+last = FIRST - 1
 for k = 1, #KEYS do
-  local count, drop = n[counts + k], nil
-  for i = first, first + count - 1 do
+  local drop = nil
+  for i = last + 1, lastOf[k] do
     local record = fresh[i]
-    if record and record ~= reply[i + 5] then
-      if record ~= '' then
-        set[size + 1], set[size + 2], size = ARGV[i + 2], record, size + 2
-      else
-        drop = drop or {}
-        drop[#drop + 1] = ARGV[i + 2]
-      end
-      reply[i + 5] = record
+    if record == '' then
+      drop = drop or {}
+      drop[#drop + 1] = ARGV[i]
+    elseif record then
+      size = size + 2
+      set[size - 1] = ARGV[i]
+      set[size] = record
     end
   end
   if size > 0 then call('HSET', KEYS[k], unpack(set, 1, size)) end
   if drop then call('HDEL', KEYS[k], unpack(drop)) end
-  first, size = first + count, 0
+  last, size = lastOf[k], 0
 end
 return reply

@@ -19,6 +19,10 @@ type batch struct {
 	draws   []ledger.Draw
 	users   atomic.Int64 // the lane and the callers, until each has read its results
 
+	// The sender's.
+	layout
+	reply reply
+
 	// Guarded by lane.mu.
 	timer *time.Timer
 	over  bool  // done is closed
@@ -45,7 +49,7 @@ type entry struct {
 func (b *batch) add(op *ledger.Op) int {
 	from := len(b.draws)
 	b.draws = append(b.draws, op.Draws...)
-	noted := op.Verb == ledger.Settle && slices.ContainsFunc(op.Draws, ledger.IsNote)
+	noted := op.Verb == ledger.Settle && op.Find(ledger.Note) != nil
 	b.entries = append(b.entries, entry{verb: op.Verb, guarded: op.Guarded, show: op.Show, noted: noted, from: from, to: len(b.draws)})
 	return len(b.entries) - 1
 }

@@ -23,7 +23,7 @@ func (s *Store) applyAcross(ctx context.Context, op *ledger.Op) error {
 	switch {
 	case op.Verb == ledger.Admit:
 		op.Admitted, err = s.admit(ctx, parts)
-	case op.Verb == ledger.Settle && slices.ContainsFunc(op.Draws, ledger.IsNote):
+	case op.Verb == ledger.Settle && op.Find(ledger.Note) != nil:
 		op.Admitted, err = s.settleNoted(ctx, parts)
 		for i := range op.Draws { // some may be in no part by now
 			op.Draws[i].Settled(op.Draws[i].Booked)
@@ -62,7 +62,7 @@ func split(op *ledger.Op) []*part {
 		p.op.Draws, p.from = append(p.op.Draws, d), append(p.from, i)
 	}
 	rank := func(p *part) int {
-		if slices.ContainsFunc(p.op.Draws, func(d ledger.Draw) bool { return d.Rule.Kind == ledger.Log }) {
+		if p.op.Find(ledger.Log) != nil {
 			return shards - p.shard
 		}
 		if p.op.Draws[0].Rule.Kind == ledger.Pause { // it is the only draw, and takes nothing
@@ -121,7 +121,7 @@ func (s *Store) settleNoted(ctx context.Context, parts []*part) (expected bool, 
 	var sure, unsure []*part
 	answered := true
 	for _, p := range parts {
-		if slices.ContainsFunc(p.op.Draws, ledger.IsNote) {
+		if p.op.Find(ledger.Note) != nil {
 			verdict := make(chan bool, 1)
 			if err := s.lanes[p.shard].settle(&p.op, verdict); err != nil {
 				return false, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -42,6 +43,10 @@ func (s *sender) do(ctx context.Context, errand func() error) error {
 		}()
 	}
 	s.courier.errands <- errand
+	if s.meanwhile != nil {
+		runtime.Gosched() // the courier goes first
+		s.catchUp()
+	}
 	var err error
 	select {
 	case err = <-s.courier.results:
@@ -56,6 +61,14 @@ func (s *sender) do(ctx context.Context, errand func() error) error {
 		err = fmt.Errorf("%w within %v", errSilent, s.opts.Timeout)
 	}
 	return err
+}
+
+// catchUp does what was left for the next wait.
+func (s *sender) catchUp() {
+	if f := s.meanwhile; f != nil {
+		s.meanwhile = nil
+		f()
+	}
 }
 
 // dismiss lets the courier end once the client has returned.

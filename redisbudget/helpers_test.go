@@ -54,8 +54,10 @@ type cleaner interface {
 // redisWorld runs the real scripts, but for the one call that reads the time.
 func redisWorld(t cleaner, client redis.UniversalClient) world {
 	const realClock = "call('TIME')"
-	require.Contains(t, formatLua, realClock)
-	scripts := loadScripts(strings.Replace(formatLua, realClock, "{0, call('GET', KEYS[1] .. ':time')}", 1))
+	scripts := loadScripts(func(name string) string {
+		require.Contains(t, luaSource(name), realClock)
+		return strings.Replace(luaSource(name), realClock, "{0, call('GET', KEYS[1] .. ':time')}", 1)
+	})
 	prefix := rand.Text()
 	w := world{keys: shardKeys(prefix)}
 	w.open = func(opts Options) budget.Store {

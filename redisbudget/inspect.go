@@ -24,10 +24,10 @@ const (
 // catalogKey is a hash of descriptions, each after the time that it was written.
 func catalogKey(prefix string) string { return shardKeys(prefix)[0] + ":limits" }
 
-// describe stores the catalogs of the last batch's rules, unless it has lately.
-// They are only for operators, so a failure just leaves them for next time.
-func (s *sender) describe() {
-	for rule := range s.wire.rules {
+// describe stores the catalogs of b's rules, unless it has lately. They are only for
+// operators, so a failure just leaves them for next time.
+func (s *sender) describe(b *batch) {
+	for _, rule := range b.rules {
 		c := rule.Catalog
 		if c == nil || s.heardAt.Sub(s.described[c.Digest]) < describeEvery {
 			continue

@@ -20,9 +20,12 @@ func shardKeys(prefix string) []string {
 	return keys
 }
 
-// shardOf places all of a subject's accounts together, by FNV-1a. Shared
-// accounts are in the first shard.
-func shardOf(subject string) int {
+// shardOf places all of a subject's accounts together. Shared accounts are in the
+// first shard.
+func shardOf(subject string) int { return int(hashOf(subject) % shards) }
+
+// hashOf is FNV-1a, folded.
+func hashOf(subject string) uint32 {
 	if subject == "" {
 		return 0
 	}
@@ -30,5 +33,5 @@ func shardOf(subject string) int {
 	for i := range len(subject) {
 		h = (h ^ uint32(subject[i])) * 16777619
 	}
-	return int((h ^ h>>16) % shards)
+	return h ^ h>>16
 }

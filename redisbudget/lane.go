@@ -19,7 +19,9 @@ const (
 	openFor    = 250 * time.Millisecond
 	sweepEvery = time.Second
 	// sweepRest is the pause between sweeps that find plenty to delete.
-	sweepRest  = 5 * time.Millisecond
+	sweepRest = 5 * time.Millisecond
+	// largeBatch is the draws at which a script's fixed cost stops mattering.
+	largeBatch = maxDraws / 2
 	mostYields = 2
 )
 
@@ -73,13 +75,7 @@ func (l *lane) run() error {
 		case <-l.work:
 			b, stopped := l.next()
 			if b != nil {
-				if err = l.deliver(b); err == nil {
-					// Callers that are about to come straight back can share the next script.
-					for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
-						runtime.Gosched()
-					}
-					l.release(b)
-				}
+				err = l.deliver(b)
 			} else if stopped && len(l.sender.views.owed) == 0 {
 				return nil
 			}
@@ -155,22 +151,45 @@ func (l *lane) deliver(b *batch) error {
 		l.mu.Unlock()
 		err := l.guard(func() error { return l.sender.send(b, void) })
 
-		l.mu.Lock()
 		if err == nil {
-			l.undoLocked(b)
+			l.answered(b)
+			return nil
 		}
+		l.mu.Lock()
 		b.end(err)
 		l.mu.Unlock()
-		switch {
-		case err == nil:
-			l.sender.remember()
-			l.sender.describe()
-			return nil
-		case last:
+		if last {
 			return l.discard(b, err)
 		}
 		l.sender.mend(err)
 	}
+}
+
+// answered lets b's callers go. If a large batch is waiting, that is sent first, so that
+// Redis and the callers work at the same time.
+func (l *lane) answered(b *batch) {
+	s := l.sender
+	b.users.Add(1)
+	s.meanwhile = func() {
+		l.mu.Lock()
+		l.undoLocked(b)
+		b.end(nil)
+		l.mu.Unlock()
+		s.remember(b)
+		l.release(b)
+	}
+	l.mu.Lock()
+	busy := len(l.queue) > 0 && len(l.queue[0].draws) >= largeBatch
+	l.mu.Unlock()
+	if !busy || len(s.views.owed) > 0 {
+		s.catchUp()
+		// Callers that are about to come straight back can share the next script.
+		for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
+			runtime.Gosched()
+		}
+	}
+	s.describe(b)
+	l.release(b)
 }
 
 // guard runs one exchange behind the breaker. A failure turns away all who wait.

@@ -3,16 +3,13 @@
 local ADMIT, GUARDED, SETTLE, NOTED, ADJUST, RESTORE = 0, 1, 2, 3, 4, 5
 local SHADOW, NOMINAL = 1, 2
 
--- Applies n[p …] to records[skip + 1 …]. Returns the new stored forms of those that
+-- Applies the work to the accounts in reply. Returns the new stored forms of those that
 -- change, and the verdicts. A repeated batch only restores.
-function applyOps(rules, n, p, records, skip, repeated)
-  local accounts, last = {}, #n - 1 -- parse adds a position
-  for i = 1, #records - skip do
-    local record = records[skip + i]
-    accounts[i], p = open(rules[n[p]], record ~= '' and record), p + 1
-  end
-  local verdicts, decided = {}, 0
-  while p <= last do
+function applyOps()
+  local n, accounts = {parse('<' .. string.rep('d', #work / 8), work)}, {}
+  for i = FIRST, last do accounts[i - FIRST + 1] = open(rules[n[i - FIRST + 1]], reply[i]) end
+  local verdicts, decided, p, count = {}, 0, #accounts + 1, #work / 8
+  while p <= count do
     local verb, from, to = n[p], p + 2, p + 1 + n[p + 1]
     if verb == RESTORE then
       for q = from, to, 3 do restore(accounts[n[q]], ARGV[n[q + 1]], n[q + 2]) end
@@ -81,7 +78,7 @@ function applyOps(rules, n, p, records, skip, repeated)
         if n[q + 1] == 0 and accounts[n[q]][SPENT] > 0 then first = false end
       end
       for q = from, first and to or 0, 6 do
-        if n[q + 1] == 0 then take(accounts[n[q]], 1) else adjust(accounts[n[q]], ARGV[n[q] + 2], unpack(n, q + 1, q + 5)) end
+        if n[q + 1] == 0 then take(accounts[n[q]], 1) else adjust(accounts[n[q]], ARGV[n[q] + FIRST - 1], unpack(n, q + 1, q + 5)) end
       end
       decided = decided + 1
       verdicts[decided] = first and 1 or 0
@@ -89,6 +86,10 @@ function applyOps(rules, n, p, records, skip, repeated)
     p = to + 1
   end
   local fresh = {}
-  for i = 1, #accounts do fresh[i] = accounts[i][CHANGED] and (close(accounts[i]) or '') end
+  for i = FIRST, last do
+    local a = accounts[i - FIRST + 1]
+    local record = a[CHANGED] and (close(a) or reply[i] and '')
+    if record and record ~= reply[i] then fresh[i], reply[i] = record, record end
+  end
   return fresh, string.char(unpack(verdicts))
 end

@@ -23,12 +23,8 @@ func (l *lane) apply(ctx context.Context, op *ledger.Op) error {
 		if err != nil {
 			return err
 		}
-		select {
-		case <-b.done:
-		case <-ctx.Done():
-			if l.abandon(b, i) {
-				return ctx.Err()
-			}
+		if !l.await(ctx, b, i) {
+			return ctx.Err()
 		}
 		if b.err != nil {
 			return b.err
@@ -109,7 +105,7 @@ type position struct {
 }
 
 func unmergeable(d ledger.Draw) bool {
-	return d.Amount > 0 || d.Outcome == ledger.Parked || ledger.IsNote(d)
+	return d.Amount > 0 || d.Outcome == ledger.Parked || d.Rule.Kind == ledger.Note
 }
 
 // mergeLocked adds an outage's charges to those queued for the same accounts, so
@@ -146,7 +142,7 @@ func (l *lane) addLocked(op *ledger.Op) (*batch, int) {
 	}
 	b := &batch{done: make(chan struct{})}
 	if old, ok := l.spare.Get().(*batch); ok {
-		b.entries, b.draws = old.entries[:0], old.draws[:0]
+		b.entries, b.draws, b.layout = old.entries[:0], old.draws[:0], old.layout
 	}
 	if b.users.Store(1); l.cause != nil {
 		b.end(l.cause)
@@ -179,15 +175,19 @@ func (l *lane) signal() {
 	}
 }
 
-// abandon reports whether a caller left before its answer.
-func (l *lane) abandon(b *batch, i int) bool {
+// await reports whether b was over before the caller of its entry i left.
+func (l *lane) await(ctx context.Context, b *batch, i int) bool {
+	select {
+	case <-b.done:
+		return true
+	case <-ctx.Done():
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if b.over {
-		return false
+	if !b.over {
+		b.entries[i].gone = true
 	}
-	b.entries[i].gone = true
-	return true
+	return b.over
 }
 
 func (l *lane) stop() {

@@ -13,7 +13,7 @@ import (
 // The outcomes of apply.lua.
 const (
 	applied = iota
-	_       // stale: the batch was made for another time
+	stale   // the batch was made for another time
 	lapsed
 	lost
 	crowded
@@ -26,7 +26,7 @@ type reply struct {
 	then     int64
 	verdicts string // a byte for each op that can fail
 	resets   []reset
-	records  []any // of string, by place
+	records  []any // of string or nil, by place
 }
 
 func decode(cmd *redis.Cmd, accounts int) (r reply, err error) {
@@ -40,11 +40,11 @@ func decode(cmd *redis.Cmd, accounts int) (r reply, err error) {
 	if r.outcome != applied {
 		return r, nil
 	}
-	if len(values) != 5+accounts {
+	if len(values) != preamble+accounts {
 		return r, fmt.Errorf("a reply of %d values for %d accounts", len(values), accounts)
 	}
 	r.verdicts, _ = values[3].(string)
-	r.records = values[5:]
+	r.records = values[preamble:]
 	for log, _ := values[4].(string); len(log) > 10; {
 		end := min(10+(int(log[8])|int(log[9])<<8), len(log))
 		each := reset{at: number(log, 0)}

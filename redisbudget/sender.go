@@ -33,14 +33,14 @@ type sender struct {
 	scripts scripts
 	keys    []string
 	opts    Options
-	wire    wire
 	courier *courier // nil until it is needed
+	// meanwhile, if set, is called once the next command is on its way.
+	meanwhile func()
 
 	lease    *ledger.Lease
 	holds    int   // draws held under the lease
 	sequence int64 // of the batch that is out, or the next
 
-	last reply
 	wary int // batches still to be sent as ops
 
 	latest  atomic.Int64 // the store's time in the last reply
@@ -73,7 +73,7 @@ func (s *sender) send(b *batch, void bool) error {
 	}
 	for range maxRounds {
 		now := s.latest.Load()
-		keys, args := s.wire.encode(b, void, header{
+		keys, args := b.encode(void, header{
 			keys:     s.keys,
 			lease:    s.lease,
 			sequence: s.sequence,
@@ -88,12 +88,14 @@ func (s *sender) send(b *batch, void bool) error {
 		if err != nil {
 			return err
 		}
-		r, err := decode(cmd, len(s.wire.accounts))
+		r, err := decode(cmd, len(b.accounts))
 		if err != nil {
 			return err
 		}
 		s.heard(r.now)
 		switch r.outcome {
+		case stale: // as ops, it fits even a window that is shorter than a round trip
+			s.wary = max(s.wary, 1)
 		case crowded:
 			s.wary = calmAfter
 		case lapsed:
@@ -109,7 +111,7 @@ func (s *sender) send(b *batch, void bool) error {
 			s.watchers.Tell(ledger.News{Lost: true})
 			s.opts.Logger.Error("costcap: Redis has lost data; putting back the spend that this process saw", "key", s.keys[0], "accounts", owed)
 		case applied:
-			if s.sequence, s.wary = s.sequence+1, max(s.wary-1, 0); strings.Contains(r.verdicts, "\x00") {
+			if s.sequence, s.wary = s.sequence+1, max(s.wary-1, 0); strings.Count(r.verdicts, "\x01") < len(r.verdicts) {
 				s.wary = calmAfter
 			}
 			s.record(b, r, void)
@@ -124,19 +126,19 @@ func (s *sender) heard(now int64) {
 	s.heardAt = time.Now()
 }
 
-// remember writes the last reply into the views. Its callers need not wait for that.
-func (s *sender) remember() {
+// remember writes b's reply into the views. Its callers need not wait for that.
+func (s *sender) remember(b *batch) {
 	s.viewing.Lock()
 	defer s.viewing.Unlock()
-	s.views.forget(s.last.resets)
-	for _, a := range s.wire.order {
-		s.views.put(a.draw, s.last.record(a.place), s.last.now)
+	s.views.forget(b.reply.resets)
+	for _, a := range b.order {
+		s.views.put(a.draw, b.reply.record(a.place), b.reply.now)
 	}
 }
 
 // record writes r into b.
 func (s *sender) record(b *batch, r reply, void bool) {
-	s.last = r
+	b.reply = r
 	// If only a void copy ran, there are verdicts for the notes alone.
 	verdicts, notes := r.verdicts, 0
 	for i := range b.entries {
@@ -151,7 +153,6 @@ func (s *sender) record(b *batch, r reply, void bool) {
 		}
 		return verdict
 	}
-	states := map[int]ledger.Account{} // a long log is read once for the batch
 	for i := range b.entries {
 		e := &b.entries[i]
 		if !e.sent {
@@ -176,12 +177,13 @@ func (s *sender) record(b *batch, r reply, void bool) {
 			case e.verb == ledger.Settle && d.Stage == ledger.Held && d.Lease == s.lease && d.Slice == nil:
 				s.holds--
 			}
-			if shown {
-				place := s.wire.place(j)
-				if _, ok := states[place]; !ok {
-					states[place] = decodeAccount(d.Rule, r.record(place), r.now)
-				}
-				d.State = states[place]
+			if !shown {
+				continue
+			}
+			if a := b.of(j); a.state == nil { // a long log is read once for the batch
+				d.State, a.state = decodeAccount(d.Rule, r.record(a.place), r.now), &d.State
+			} else {
+				d.State = *a.state
 			}
 		}
 	}

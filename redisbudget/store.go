@@ -68,7 +68,7 @@ type Store struct {
 // New returns a Store that uses client, which stays the caller's to close. It
 // does no I/O, so Redis need not be up yet.
 func New(client redis.UniversalClient, opts Options) (*Store, error) {
-	return newStore(client, opts, loadScripts(formatLua))
+	return newStore(client, opts, loadScripts(luaSource))
 }
 
 func newStore(client redis.UniversalClient, opts Options, scripts scripts) (*Store, error) {

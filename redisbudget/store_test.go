@@ -31,7 +31,7 @@ func (*counter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proces
 }
 
 func (c *counter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	sha := loadScripts(formatLua).apply.Hash()
+	sha := loadScripts(luaSource).apply.Hash()
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if cmd.Name() == "evalsha" && cmd.Args()[1] == sha {
 			c.Add(1)
@@ -132,6 +132,42 @@ func TestFullBatchOfDistinctLimits(t *testing.T) {
 	}
 	all.Wait()
 	stands(t, l, 0.5, 0, 0)
+}
+
+// slow is a hook that delays every command.
+type slow struct{ counter }
+
+func (*slow) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		time.Sleep(3 * time.Millisecond)
+		return next(ctx, cmd)
+	}
+}
+
+func TestWindowShorterThanARoundTrip(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	client.AddHook(new(slow))
+	store := openStore(t, client, Options{Timeout: 10 * time.Second})
+	for _, w := range []budget.Window{budget.Fixed(time.Millisecond), budget.Sliding(time.Millisecond)} {
+		l := limiter(t, store, perUser(usd(5), w))
+		for range 5 {
+			require.NoError(t, reserve(t, l, usd(1)).Settle(alice, usd(1)))
+		}
+	}
+}
+
+func TestShardsOfMiddlingSizeBecomeTables(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	l := limiter(t, openStore(t, client, Options{Timeout: 10 * time.Second}), lifetime...)
+	for i := range 25 * shards {
+		require.NoError(t, l.Take(budget.WithUser(alice, fmt.Sprint(i)), usd(1)))
+	}
+	key := shardKeys(defaultPrefix)[1]
+	fields := client.HKeys(alice, key).Val()
+	require.Eventually(t, func() bool { return client.ObjectEncoding(alice, key).Val() == "hashtable" }, 10*time.Second, 20*time.Millisecond)
+	assert.ElementsMatch(t, fields, client.HKeys(alice, key).Val())
 }
 
 func TestUsersSpreadOverTheCluster(t *testing.T) {

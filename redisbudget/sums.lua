@@ -1,48 +1,57 @@
 -- The short way through a batch whose ops only hold, spend and settle: each account
 -- gets their sums, and if those fit then so does every op.
+--
+-- Most accounts are a bucket or a plain window with no annex, no other sender's holds
+-- and no window to turn. They are done here as account.lua would, in half the time, and
+-- the rest are listed for it. Each new stored form takes the old one's place in reply.
 
--- Returns an account's new stored form, false if it has none, or nil if there is no room.
-local function addSums(rule, record, hold, spend, release, cost)
-  local a = open(rule, record ~= '' and record)
-  if release > 0 or cost > 0 then settle(a, release, STAGE_HELD, cost, STAGE_SPENT, now, now) end
-  if a[RULE].cap < 0 or hold + spend > max(unspent(a) - a[HELD], 0) then return nil end
-  if hold > 0 then take(a, hold, STAGE_HELD) end
-  if spend > 0 then take(a, spend, STAGE_SPENT) end
-  return close(a) or false
-end
-
--- Returns the new stored forms of records[from + 1 …], or nil if some op may not fit.
--- An account with no annex, no other sender's holds and no window to turn is most of
--- them, and is done here as addSums would, in half the time.
-local function applySums(rules, sums, records, from)
-  local fresh, me, now, forked = {}, me, now, forked
-  for i = 1, #records - from do
-    local r, hold, spend, release, cost = parse('<ddddd', sums, i * 40 - 39)
-    local rule, record = rules[r], records[from + i]
-    local kind, size, new = rule.kind, #record, nil
-    if kind <= FIXED and size <= HOLDS + ENTRY then
-      local _, at, spent, estimated, carry, held, id = 0, now, 0, 0, 0, 0, me
+for i = FIRST, last do
+  local r, hold, spend, release, cost = parse('<Hdddd', work, (i - FIRST) * SUMS + 1)
+  local rule, record, new = rules[r], reply[i], nil
+  local kind = rule[RULE_KIND]
+  if kind <= FIXED then
+    local at, spent, estimated, carry, held, id = now, 0, 0, 0, 0, me
+    if record then
+      local size = #record
       if size == HEAD then
-        _, at, spent, estimated, carry = parse('<ddddd', record)
-      elseif size > HEAD then
-        _, at, spent, estimated, carry, held, _, id = parse('<dddddddc12', record)
+        at, spent, estimated, carry = parse('<dddd', record, 9)
+      elseif size == SOLE then
+        at, spent, estimated, carry, held, id = parse('<dddddc12', record, 9)
+      else
+        id = nil
       end
-      if id == me and at >= rule.start and at >= forked and at <= now and release <= held then
-        if kind == BUCKET and spent > 0 then spent, estimated, carry = drain(rule, now - at, spent, estimated, carry) end
-        spent, held = spent + cost + spend, held - release + hold
-        if spent + held <= rule.cap and spent + held > 0 then
-          local expires = kind == BUCKET and emptyAt(rule, spent + held) or rule.expires
-          if held == 0 then
-            new = pack('<ddddd', expires, now, spent, estimated, carry)
-          else
-            new = pack('<dddddddc12dd', expires, now, spent, estimated, carry, held, myLeaseEnd, me, held, 0)
-          end
+    end
+    if id == me and at >= rule[RULE_START] and at >= forked and at <= now and release <= held then
+      local expires, span, refill = rule[RULE_FINISH], rule[RULE_SPAN], rule[RULE_REFILL]
+      if kind == BUCKET and spent > 0 then
+        local all = (now - at) * refill + carry
+        if all > MOST or carry >= span then id = nil end
+        carry = all % span
+        local whole = (all - carry) / span
+        if whole >= spent then
+          spent, estimated, carry = 0, 0, 0
+        else
+          spent, estimated = spent - whole, estimated > whole and estimated - whole or 0
+        end
+      end
+      spent, held = spent + cost + spend, held - release + hold
+      local level = spent + held
+      if id and level > 0 and level <= rule[RULE_CAP] and spent <= rule[RULE_CEILING] then
+        if kind == BUCKET then expires = now + level * span / refill + 1000 end
+        if expires > LAST_TAGGED then expires = LAST_TAGGED end
+        expires = expires - expires % 65536 + 65536 + rule[RULE_PLAN]
+        if held == 0 then
+          new = pack('<ddddd', expires, now, spent, estimated, carry)
+        else
+          new = pack('<ddddddc12', expires, now, spent, estimated, carry, held, me)
         end
       end
     end
-    if not new then new = addSums(rule, record, hold, spend, release, cost) end
-    if new == nil then return nil end
-    fresh[i] = new or ''
   end
-  return fresh
+  if new then
+    reply[i] = new
+  elseif record or kind ~= PAUSE then
+    unusual = unusual or {}
+    unusual[#unusual + 1] = i
+  end
 end

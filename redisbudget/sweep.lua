@@ -7,10 +7,12 @@
 -- Returns 1 if it found so much that the next sweep is due at once.
 -- Running twice or late is safe: it deletes only what has expired by then.
 
-local FIELDS = 512
+--include format.lua
+
+local FIELDS, SMALL = 512, 16
 
 local home = call('HMGET', KEYS[1], '#clock', '#sweep')
-readClock(home[1])
+--include clock.lua
 local due, shard, cursor = 0, 1, '0'
 if home[2] then
   local p
@@ -20,6 +22,8 @@ if home[2] then
 end
 if now < due then return 0 end
 
+--include lease.lua
+
 local function expired(field, record)
   local mark = sub(field, 1, 1)
   if mark == '#' then return false end
@@ -28,8 +32,9 @@ local function expired(field, record)
   if now < expires then return false end
   if mark == '@' or #record == HEAD or parse('<d', record, HEAD + 1) == 0 then return true end
   -- Holds become spend when their lease ends, and count from then on.
-  for p = HOLDS + 1, #record, ENTRY do
-    if now < leaseEnd(sub(record, p, p + 11)) + (expires - at) then return false end
+  local _, entries = holders(record)
+  for p = 1, #entries, ENTRY do
+    if now < leaseEnd(sub(entries, p, p + 11)) + (expires - at) then return false end
   end
   return true
 end
@@ -42,13 +47,19 @@ while seen < FIELDS and finished < #KEYS do
     if expired(items[i], items[i + 1]) then drop[#drop + 1] = items[i] end
   end
   for i = 1, #drop, FIELDS do -- a small hash comes whole, whatever COUNT says
-    call('HDEL', KEYS[shard], unpack(drop, i, min(i + FIELDS - 1, #drop)))
+    call('HDEL', KEYS[shard], unpack(drop, i, math.min(i + FIELDS - 1, #drop)))
   end
-  seen, deleted, cursor = seen + max(#items / 2, 8), deleted + #drop, page[1]
+  -- Redis searches a small hash from end to end, which at 500 fields doubles the cost of
+  -- a call. One long value makes it a table for good.
+  if cursor == '0' and page[1] == '0' and #items / 2 - #drop > SMALL then
+    call('HSET', KEYS[shard], '#wide', string.rep(' ', 256))
+    call('HDEL', KEYS[shard], '#wide')
+  end
+  seen, deleted, cursor = seen + math.max(#items / 2, 8), deleted + #drop, page[1]
   if cursor == '0' then shard, finished = shard % #KEYS + 1, finished + 1 end
 end
 
 local more = deleted * 10 >= seen
-call('HSET', KEYS[1], '#clock', clockRecord(),
+call('HSET', KEYS[1], '#clock', pack('<dddd', now, fork, checked, lastReset),
   '#sweep', pack('<dd', more and now or now + ARGV[1], shard) .. cursor)
 return more and 1 or 0

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/costcap/costcap/internal/ledger"
 )
 
-// The verbs of apply.lua.
+// The verbs of ops.lua.
 const (
 	verbAdmit = iota
 	verbGuarded
@@ -20,6 +19,9 @@ const (
 	verbRestore
 )
 
+// preamble is how many arguments, and values of the reply, come before the accounts.
+const preamble = 5
+
 type header struct {
 	keys                          []string
 	lease                         *ledger.Lease
@@ -28,13 +30,42 @@ type header struct {
 	views                         *views
 }
 
-// A wire turns batches into the arguments of apply.lua.
-// The first argument is doubles, which Lua unpacks in one call:
+type numbers []byte
+
+func (n *numbers) add(values ...int64) {
+	b := *n
+	for _, v := range values {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(v)))
+	}
+	*n = b
+}
+
+func (n *numbers) addShort(v int) { *n = binary.LittleEndian.AppendUint16(*n, uint16(v)) }
+
+func bit(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// encode turns b into the arguments of apply.lua. Numbers are doubles, or 16 bits
+// where they say short. Rules, accounts and arguments are numbered from 1.
+//
+// The first argument is the header:
 //
 //	sequence, lease term, not after, holding, when Redis was last heard from,
 //	  the last reset heard of, admissions summed or -1, number of rules
-//	each rule:    kind, cap, refill, span, start, end, plan
-//	each key:     number of accounts
+//	each key:     the argument that has its last field, short
+//	each rule:    kind, cap, refill, span, start, end, plan; and for sums, the most
+//	              that may be spent, and whether accounts must have no terms
+//
+// The second is the work. If the ops are summed:
+//
+//	each account: rule, short; hold, spend, release, cost
+//
+// And otherwise:
+//
 //	each account: rule
 //	each op:      verb, numbers to follow, and for each draw its account, then
 //	  restore:    the argument that has its view, when that was seen
@@ -44,195 +75,92 @@ type header struct {
 //	              outcome is its deadline, and a note's last two are its expiry
 //	              and the argument that has its text
 //
-// If the ops are summed, the accounts and ops are left out, and the last argument has
-// for each account: rule, hold, spend, release, cost.
-//
-// Rules and accounts are numbered from 1. Its fields are scratch space.
-type wire struct {
-	index    map[ledger.Key]int // into accounts
-	accounts []placed
-	order    []*placed // by place
-	ofDraw   []int     // for each of the batch's draws, into accounts
-	rules    map[*ledger.Rule]int
-}
-
-type placed struct {
-	draw       *ledger.Draw
-	key, place int
-	rule       int
-
-	hold, spend, release, cost int64 // see sum
-}
-
-type numbers []byte
-
-func (n *numbers) add(values ...int64) {
-	for _, v := range values {
-		*n = binary.LittleEndian.AppendUint64(*n, math.Float64bits(float64(v)))
-	}
-}
-
-// place returns the script's number for the account of the batch's draw i.
-func (w *wire) place(i int) int { return w.accounts[w.ofDraw[i]].place }
-
-func (w *wire) encode(b *batch, void bool, h header) (keys []string, args []any) {
-	wanted := func(e *entry) bool { return e.sent && (!void || e.verb == ledger.Settle) }
-	counts := w.gather(b, wanted, len(h.keys))
-
-	// The arguments are not reused: a send that timed out may still be reading them.
-	size, summed := 10+shards+7*len(w.rules), int64(-1)
+// The arguments are not reused: a send that timed out may still be reading them.
+func (b *batch) encode(void bool, h header) (keys []string, args []any) {
+	b.gather(void, len(h.keys), h.now)
+	summed, size := int64(-1), 34*len(b.accounts)
 	if h.summed && len(h.views.owed) == 0 {
-		summed = w.sum(b, wanted, h)
+		summed = b.sum(void, h.lease)
 	}
 	if summed < 0 {
-		size += len(w.accounts) + 2*len(b.entries) + 7*len(b.draws)
-	}
-	n := make(numbers, 0, 8*size)
-	var holding int64
-	if h.holding {
-		holding = 1
-	}
-	n.add(h.sequence, h.term, h.notAfter, holding, h.now, h.views.resetHeard, summed, int64(len(w.rules)))
-	done := 0
-	for i := range w.accounts {
-		if r := w.accounts[i].draw.Rule; w.accounts[i].rule > done {
-			start, end := r.Bounds(h.now)
-			n.add(int64(r.Kind), r.Cap, r.Refill, r.Span, start, end, int64(r.Plan))
-			done++
-		}
+		size = 8 * (2 + len(b.accounts) + 2*len(b.entries) + 7*len(b.draws))
 	}
 
-	var next [shards]int
-	total := 0
-	keys = make([]string, 0, min(len(h.keys), 1+len(w.accounts)))
+	n := make(numbers, 0, 8*(8+9*len(b.rules))+2*shards+size)
+	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), h.now, h.views.resetHeard, summed, int64(len(b.rules)))
+	keys = make([]string, 0, min(len(h.keys), 1+len(b.accounts)))
 	for k, key := range h.keys {
-		if k == 0 || counts[k] > 0 {
+		if k == 0 || b.lastOf[k] > b.lastOf[k-1] {
 			keys = append(keys, key)
-			n.add(int64(counts[k]))
+			n.addShort(preamble + b.lastOf[k])
 		}
-		next[k], total = total, total+counts[k]
 	}
-	args, w.order = make([]any, 2+total, 3+total), slices.Grow(w.order[:0], total)[:total]
-	// As pointers into one text, the fields need no allocation each.
+	for _, r := range b.rules {
+		n.add(int64(r.Kind), r.Cap, r.Refill, r.Span, r.start, r.end, int64(r.Plan), r.Cap-r.headroom, bit(r.nominal))
+	}
+
+	args = b.fields(h.lease)
+	work := n[len(n):]
+	if summed < 0 {
+		args = b.encodeOps(&work, args, void, h)
+	} else {
+		for _, a := range b.order {
+			work.addShort(a.rule + 1)
+			work.add(a.hold, a.spend, a.release, a.cost)
+		}
+	}
+	args[0], args[1] = []byte(n), []byte(work)
+	return keys, args
+}
+
+// fields returns the arguments up to the last account, but for the first two.
+func (b *batch) fields(lease *ledger.Lease) []any {
+	// As pointers into one text, they need no allocation each.
+	size := 1 + len(lease.ID)
+	for _, a := range b.order {
+		size += len(a.draw.Rule.ID) + len(a.draw.Subject)
+	}
 	var text strings.Builder
-	text.Grow(32 * total)
-	fields := make([]string, total)
-	for i := range w.accounts {
-		a := &w.accounts[i]
-		next[a.key]++
-		a.place = next[a.key]
-		w.order[a.place-1] = a
+	text.Grow(size)
+	text.WriteByte('@')
+	text.WriteString(lease.ID)
+	args, fields := make([]any, preamble+len(b.order)), make([]string, 1+len(b.order))
+	fields[0] = text.String()
+	args[2], args[3], args[4] = &lease.ID, "#clock", &fields[0]
+	for i, a := range b.order {
 		from := text.Len()
 		text.Write(a.draw.Rule.ID[:])
 		text.WriteString(a.draw.Subject)
-		fields[i] = text.String()[from:]
-		args[a.place+1] = &fields[i]
+		fields[1+i] = text.String()[from:]
+		args[preamble+i] = &fields[1+i]
 	}
-	if summed >= 0 {
-		sums := make(numbers, 0, 8*5*total)
-		for _, a := range w.order {
-			sums.add(int64(a.rule), a.hold, a.spend, a.release, a.cost)
-		}
-		args[0], args[1] = []byte(n), h.lease.ID
-		return keys, append(args, []byte(sums))
-	}
-	for _, a := range w.order {
-		n.add(int64(a.rule))
-	}
+	return args
+}
 
+func (b *batch) encodeOps(n *numbers, args []any, void bool, h header) []any {
+	for _, a := range b.order {
+		n.add(int64(a.rule + 1))
+	}
 	if len(h.views.owed) > 0 {
 		var owed numbers
-		for _, a := range w.accounts {
+		for _, a := range b.accounts {
 			if v := h.views.get(a.draw.Key()); v != nil && v.owed {
 				args = append(args, v.record)
 				owed.add(int64(a.place), int64(len(args)), v.seenAt)
 			}
 		}
 		n.add(verbRestore, int64(len(owed)/8))
-		n = append(n, owed...)
+		*n = append(*n, owed...)
 	}
 	for i := range b.entries {
-		if e := &b.entries[i]; wanted(e) && e.verb != ledger.Read {
-			args = w.encodeOp(&n, args, b, e, h.lease)
+		if e := &b.entries[i]; e.sending(void) && e.verb != ledger.Read {
+			args = b.encodeOp(n, args, e, h.lease)
 		}
 	}
-	args[0], args[1] = []byte(n), h.lease.ID
-	return keys, args
+	return args
 }
 
-// gather finds the distinct accounts and rules of b, and counts accounts by key.
-func (w *wire) gather(b *batch, wanted func(*entry) bool, keys int) (counts [shards]int) {
-	if w.index == nil {
-		w.index, w.rules, w.ofDraw = map[ledger.Key]int{}, map[*ledger.Rule]int{}, make([]int, maxDraws)
-	}
-	clear(w.index)
-	clear(w.rules)
-	w.accounts = w.accounts[:0]
-	for i := range b.entries {
-		e := &b.entries[i]
-		if !wanted(e) {
-			continue
-		}
-		for j := e.from; j < e.to; j++ {
-			d := &b.draws[j]
-			at, ok := w.index[d.Key()]
-			if !ok {
-				at = len(w.accounts)
-				w.index[d.Key()] = at
-				key := shardOf(d.Subject) % keys
-				counts[key]++
-				rule := w.rules[d.Rule]
-				if rule == 0 {
-					rule = len(w.rules) + 1
-					w.rules[d.Rule] = rule
-				}
-				w.accounts = append(w.accounts, placed{draw: d, key: key, rule: rule})
-			}
-			w.ofDraw[j] = at
-		}
-	}
-	return counts
-}
-
-// sum adds up b's draws by account, and returns how many admissions there are, or -1
-// if some op does more than hold, spend, or settle a hold of this lease and window.
-func (w *wire) sum(b *batch, wanted func(*entry) bool, h header) (admissions int64) {
-	for i := range b.entries {
-		e := &b.entries[i]
-		switch {
-		case !wanted(e):
-			continue
-		case e.verb == ledger.Admit && !e.guarded:
-			admissions++
-		case e.verb != ledger.Settle:
-			return -1
-		}
-		for j := e.from; j < e.to; j++ {
-			d, a := &b.draws[j], &w.accounts[w.ofDraw[j]]
-			switch {
-			case d.Rule.Kind == ledger.Note, w.capGap(b, j) != 0:
-				return -1
-			case e.verb == ledger.Settle:
-				if start, _ := a.draw.Rule.Bounds(h.now); d.Stage != ledger.Held || d.Outcome != ledger.Spent || d.Lease != h.lease || d.Taken < start {
-					return -1
-				}
-				a.release, a.cost = a.release+d.Amount, a.cost+d.Cost
-			case d.Stage == ledger.Held:
-				a.hold += d.Amount
-			case d.Rule.Kind == ledger.Pause || d.Rule.Kind == ledger.InFlight: // each needs room, but takes none
-				a.spend = max(a.spend, d.Amount)
-			default:
-				a.spend += d.Amount
-			}
-			if max(a.hold+a.spend, a.release, a.cost) > ledger.Most {
-				return -1
-			}
-		}
-	}
-	return admissions
-}
-
-func (w *wire) encodeOp(n *numbers, args []any, b *batch, e *entry, lease *ledger.Lease) []any {
+func (b *batch) encodeOp(n *numbers, args []any, e *entry, lease *ledger.Lease) []any {
 	verb, width := int64(verbAdmit), 3
 	switch {
 	case e.noted:
@@ -241,13 +169,13 @@ func (w *wire) encodeOp(n *numbers, args []any, b *batch, e *entry, lease *ledge
 		verb, width = verbSettle, 7
 	case e.verb == ledger.Adjust:
 		verb, width = verbAdjust, 6
-	case e.guarded || w.mixesCaps(b, e):
+	case e.guarded || b.mixesCaps(e):
 		verb, width = verbGuarded, 7
 	}
 	n.add(verb, int64(width*(e.to-e.from)))
 	for j := e.from; j < e.to; j++ {
 		d := &b.draws[j]
-		n.add(int64(w.place(j)))
+		n.add(int64(b.of(j).place))
 		switch verb {
 		case verbAdmit:
 			n.add(d.Amount, int64(d.Stage))
@@ -258,7 +186,7 @@ func (w *wire) encodeOp(n *numbers, args []any, b *batch, e *entry, lease *ledge
 			} else if d.Nominal {
 				flag = 2
 			}
-			n.add(d.Amount, int64(d.Stage), d.Ahead, d.Headroom, w.capGap(b, j), flag)
+			n.add(d.Amount, int64(d.Stage), d.Ahead, d.Headroom, b.capGap(j), flag)
 		case verbAdjust:
 			t := cmp.Or(d.Terms, &ledger.Terms{Cap: d.Amount})
 			n.add(int64(d.Change), t.Cap, t.Refill, t.Span, d.Deadline)
@@ -282,19 +210,4 @@ func stageNumber(stage ledger.Stage, d *ledger.Draw) int64 {
 		return d.Deadline
 	}
 	return int64(stage)
-}
-
-// capGap is how far the cap that the script has for draw i's account is above
-// the draw's own. Limiters with one name may give an account different caps.
-func (w *wire) capGap(b *batch, i int) int64 {
-	return w.accounts[w.ofDraw[i]].draw.Rule.Cap - b.draws[i].Rule.Cap
-}
-
-func (w *wire) mixesCaps(b *batch, e *entry) bool {
-	for i := e.from; i < e.to; i++ {
-		if w.capGap(b, i) != 0 {
-			return true
-		}
-	}
-	return false
 }

@@ -71,6 +71,16 @@ type Op struct {
 	Shadowed int
 }
 
+// Find returns op's first draw on a kind of rule, or nil.
+func (op *Op) Find(kind Kind) *Draw {
+	for i := range op.Draws {
+		if op.Draws[i].Rule.Kind == kind {
+			return &op.Draws[i]
+		}
+	}
+	return nil
+}
+
 // A Key names an account: one limit's count for one subject.
 type Key struct {
 	Rule    ID
@@ -111,9 +121,6 @@ type Draw struct {
 	Slice  *Slice  // set while Amount is only a part of the store's hold
 	State  Account // after a refusal or a Read, or if shown
 }
-
-// IsNote reports whether d is on a Note.
-func IsNote(d Draw) bool { return d.Rule.Kind == Note }
 
 // Key returns the account that d draws on.
 func (d *Draw) Key() Key { return Key{d.Rule.ID, d.Subject} }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -50,12 +49,7 @@ func (s *Slicer) Apply(ctx context.Context, op *Op) error {
 
 func (s *Slicer) admit(ctx context.Context, op *Op) error {
 	var few [8]int
-	rest, up := few[:0], s.up()
-	var pause *Draw
-	if at := slices.IndexFunc(op.Draws, func(d Draw) bool { return d.Rule.Kind == Pause }); at >= 0 {
-		pause = &op.Draws[at]
-	}
-	unpaused := false
+	rest, up, pause, unpaused := few[:0], s.up(), op.Find(Pause), false
 	for i := range op.Draws {
 		d := &op.Draws[i]
 		if d.Slice = nil; d.Rule.Sync > 0 && up {
@@ -93,7 +87,7 @@ func (s *Slicer) admit(ctx context.Context, op *Op) error {
 func (s *Slicer) settle(ctx context.Context, op *Op) error {
 	var few [8]int
 	var overrun []*Rule
-	rest, plain := few[:0], !slices.ContainsFunc(op.Draws, IsNote)
+	rest, plain := few[:0], op.Find(Note) == nil
 	for i := range op.Draws {
 		d := &op.Draws[i]
 		if d.Rule.Sync > 0 && d.Cost > d.Amount {
