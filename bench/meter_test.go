@@ -14,6 +14,7 @@ import (
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/costcap/costcap/budget"
@@ -91,7 +92,7 @@ func BenchmarkMeter(b *testing.B) {
 }
 
 // sdkCalls make a 4 kB call through openai-go to a provider that answers at once.
-func sdkCalls(b *testing.B, store budget.Store) []contender {
+func sdkCalls(b *testing.B, client *redis.Client) []contender {
 	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		w.Header().Set("Content-Type", "application/json")
@@ -114,11 +115,30 @@ func sdkCalls(b *testing.B, store budget.Store) []contender {
 			return err
 		}
 	}
-	return []contender{{"direct", through(http.DefaultTransport)}, {"memory", through(capped(budget.NewMemoryStore()))}, {"Redis", through(capped(store))}}
+	return []contender{
+		{"direct", through(http.DefaultTransport)},
+		{"memory", through(capped(budget.NewMemoryStore()))},
+		{"Redis", through(capped(open(b, client)))},
+		{"two PINGs", through(pinger{client})},
+	}
+}
+
+// A pinger does less than any transport can that asks Redis before a call and tells it after.
+type pinger struct{ *redis.Client }
+
+func (p pinger) RoundTrip(req *http.Request) (*http.Response, error) {
+	if err := p.Ping(req.Context()).Err(); err != nil {
+		return nil, err
+	}
+	resp, err := http.DefaultTransport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	return resp, p.Ping(req.Context()).Err()
 }
 
 func BenchmarkSDK(b *testing.B) {
-	for _, c := range sdkCalls(b, open(b, redistest.Start(b).Client())) {
+	for _, c := range sdkCalls(b, redistest.Start(b).Client()) {
 		b.Run(c.name, func(b *testing.B) { drive(b, 1, c.do) })
 	}
 }

@@ -156,8 +156,9 @@ func BenchmarkTargets(b *testing.B) {
 		}
 	})
 	b.Run("sdk", func(b *testing.B) {
-		r := race(b, client, "openai-go", 1, sdkCalls(b, store)...)
+		r := race(b, client, "openai-go", 1, sdkCalls(b, client)...)
 		report("What the transport adds to openai-go's p50, over a direct call's", r["Redis"].p50/r["direct"].p50-1, "below 0.625")
+		report("What two bare PINGs add to it", r["two PINGs"].p50/r["direct"].p50-1, "")
 	})
 	require.NotEmpty(b, summary)
 	fmt.Print("\n| Ratio | Measured | Target |\n|---|---|---|\n")

@@ -110,7 +110,7 @@ func (s *Store) admit(ctx context.Context, parts []*part) (bool, error) {
 		confirm := ledger.Op{Verb: ledger.Settle, Draws: []ledger.Draw{*d}}
 		confirm.Draws[0].Cost, confirm.Draws[0].Outcome = d.Amount, ledger.Spent
 		// Nobody need wait for it. If it is never written, the lease books the same.
-		_, _, _ = s.lanes[shardOf(d.Subject)].submit(&confirm, nil)
+		_, _, _ = s.lanes[shardOf(d.Subject)].submit(&confirm, nil, false)
 	}
 	return true, nil
 }

@@ -43,9 +43,10 @@ func (s *sender) do(ctx context.Context, errand func() error) error {
 		}()
 	}
 	s.courier.errands <- errand
-	if s.meanwhile != nil {
+	if f := s.meanwhile; f != nil {
 		runtime.Gosched() // the courier goes first
-		s.catchUp()
+		s.meanwhile = nil
+		f()
 	}
 	var err error
 	select {
@@ -61,14 +62,6 @@ func (s *sender) do(ctx context.Context, errand func() error) error {
 		err = fmt.Errorf("%w within %v", errSilent, s.opts.Timeout)
 	}
 	return err
-}
-
-// catchUp does what was left for the next wait.
-func (s *sender) catchUp() {
-	if f := s.meanwhile; f != nil {
-		s.meanwhile = nil
-		f()
-	}
 }
 
 // dismiss lets the courier end once the client has returned.

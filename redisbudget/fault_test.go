@@ -60,7 +60,7 @@ func TestFailsClosedAndRecovers(t *testing.T) {
 			}
 			all.Wait()
 			require.Eventually(t, func() bool { // refused without being queued
-				_, _, err := store.lanes[0].submit(&readNothing, nil)
+				_, _, err := store.lanes[0].submit(&readNothing, nil, false)
 				return err != nil
 			}, 5*time.Second, time.Millisecond)
 			require.NoError(t, inFlight.Settle(alice, usd(2)))
@@ -76,7 +76,7 @@ func TestFailsClosedAndRecovers(t *testing.T) {
 
 func TestLostRepliesTakeEffectOnce(t *testing.T) {
 	t.Parallel()
-	for _, lost := range []int64{1, 6} { // within the client's own retries, and past them
+	for _, lost := range []int64{1, 9} { // within the client's own retries, and past them in a caller's try and the lane's
 		t.Run(fmt.Sprint(lost), func(t *testing.T) {
 			link := redistest.Start(t).Link(t)
 			l := limiter(t, openStore(t, link.Client, Options{Timeout: 5 * time.Second}), lifetime...)

@@ -24,28 +24,33 @@ const (
 // catalogKey is a hash of descriptions, each after the time that it was written.
 func catalogKey(prefix string) string { return shardKeys(prefix)[0] + ":limits" }
 
-// describe stores the catalogs of b's rules, unless it has lately. They are only for
-// operators, so a failure just leaves them for next time.
-func (s *sender) describe(b *batch) {
+// noteCatalogs lists the catalogs of b's rules that have not been stored lately.
+func (s *sender) noteCatalogs(b *batch) {
 	for _, rule := range b.rules {
-		c := rule.Catalog
-		if c == nil || s.heardAt.Sub(s.described[c.Digest]) < describeEvery {
-			continue
+		if c := rule.Catalog; c != nil && s.heardAt.Sub(s.described[c.Digest]) >= describeEvery {
+			if len(s.described) >= mostDescribed {
+				clear(s.described)
+			}
+			s.described[c.Digest], s.undescribed = s.heardAt, append(s.undescribed, c)
 		}
-		if len(s.described) >= mostDescribed {
-			clear(s.described)
-		}
+	}
+}
+
+// describe stores those. They are only for operators, so a failure just leaves one
+// for a minute later.
+func (s *sender) describe() {
+	due := s.undescribed
+	s.undescribed = nil
+	for _, c := range due {
 		fields := map[string]string{}
 		for name, text := range c.Entries {
 			fields[name] = time.UnixMicro(s.latest.Load()).UTC().Format(time.RFC3339Nano) + " " + text
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-		retry := time.Minute
-		if s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() }) == nil {
-			retry = describeEvery
+		if s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() }) != nil {
+			s.described[c.Digest] = s.heardAt.Add(time.Minute - describeEvery)
 		}
 		cancel()
-		s.described[c.Digest] = s.heardAt.Add(retry - describeEvery)
 	}
 }
 

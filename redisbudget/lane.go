@@ -32,11 +32,14 @@ const (
 // timeout, and an outage keeps the settlements of holds made before it, and at most
 // maxBacklog more.
 type lane struct {
-	sender  *sender // run's alone
 	timeout time.Duration
 	breaker *gobreaker.CircuitBreaker[struct{}]
 	work    chan struct{}
 	down    atomic.Bool // cause is set
+
+	turn   sync.Mutex // held by run, or by a caller: see direct.go
+	sender *sender
+	unsure *batch // a caller sent it and had no answer
 
 	spare sync.Pool // of *batch, for their slices
 
@@ -73,37 +76,74 @@ func (l *lane) run() error {
 		var err error
 		select {
 		case <-l.work:
-			b, stopped := l.next()
-			if b != nil {
-				err = l.deliver(b)
-			} else if stopped && len(l.sender.views.owed) == 0 {
-				return nil
-			}
+			err = l.inTurn(l.serve)
 		case <-renew.C:
-			if l.sender.holds > 0 {
-				err = l.deliver(nil)
-			}
+			err = l.inTurn(l.renew)
 		case <-sweep.C:
-			var more bool
-			failed := l.guard(func() (err error) {
-				more, err = l.sender.sweep()
-				return err
-			})
-			// An idle process calls too, to hear of a loss or a reset.
-			if heardAt := l.sender.heardAt; failed != nil || !heardAt.IsZero() && time.Since(heardAt) > sweepEvery/2 {
-				err = l.deliver(nil)
-			}
-			if sweep.Reset(sweepEvery); more {
-				sweep.Reset(sweepRest)
-			}
+			err = l.inTurn(func() error { return l.sweep(sweep) })
 		}
-		if err == nil && len(l.sender.views.owed) > 0 {
-			err = l.handIn()
-		}
-		if err != nil {
+		if errors.Is(err, errDrained) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}
+}
+
+var errDrained = errors.New("the lane is stopped and empty")
+
+// inTurn runs step after any batch that a caller left unanswered, and before the chores.
+func (l *lane) inTurn(step func() error) (err error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	if b := l.unsure; b != nil {
+		l.unsure, err = nil, l.deliver(b)
+	}
+	if err == nil {
+		err = step()
+	}
+	if err == nil && len(l.sender.views.owed) > 0 {
+		err = l.handIn()
+	}
+	if err == nil || errors.Is(err, errDrained) {
+		l.sender.describe()
+	}
+	return err
+}
+
+func (l *lane) serve() error {
+	b, stopped := l.next()
+	switch {
+	case b != nil:
+		return l.deliver(b)
+	case stopped && len(l.sender.views.owed) == 0:
+		return errDrained
+	}
+	return nil
+}
+
+func (l *lane) renew() error {
+	if l.sender.holds == 0 {
+		return nil
+	}
+	return l.deliver(nil)
+}
+
+func (l *lane) sweep(next *time.Timer) (err error) {
+	var more bool
+	failed := l.guard(func() (err error) {
+		more, err = l.sender.sweep()
+		return err
+	})
+	// An idle process calls too, to hear of a loss or a reset.
+	if heardAt := l.sender.heardAt; failed != nil || !heardAt.IsZero() && time.Since(heardAt) > sweepEvery/2 {
+		err = l.deliver(nil)
+	}
+	l.sender.refreshDirect()
+	if next.Reset(sweepEvery); more {
+		next.Reset(sweepRest)
+	}
+	return err
 }
 
 // handIn puts back some of what Redis lost, in turn with callers' batches, which
@@ -149,7 +189,7 @@ func (l *lane) deliver(b *batch) error {
 		l.mu.Lock()
 		last := l.stopped
 		l.mu.Unlock()
-		err := l.guard(func() error { return l.sender.send(b, void) })
+		err := l.guard(func() error { return l.sender.send(b, void, false) })
 
 		if err == nil {
 			l.answered(b)
@@ -165,31 +205,34 @@ func (l *lane) deliver(b *batch) error {
 	}
 }
 
-// answered lets b's callers go. If a large batch is waiting, that is sent first, so that
-// Redis and the callers work at the same time.
+// answered finishes b. If a large batch is waiting, that is sent first, so that Redis
+// and b's callers work at the same time.
 func (l *lane) answered(b *batch) {
-	s := l.sender
-	b.users.Add(1)
-	s.meanwhile = func() {
-		l.mu.Lock()
-		l.undoLocked(b)
-		b.end(nil)
-		l.mu.Unlock()
-		s.remember(b)
-		l.release(b)
-	}
 	l.mu.Lock()
 	busy := len(l.queue) > 0 && len(l.queue[0].draws) >= largeBatch
 	l.mu.Unlock()
-	if !busy || len(s.views.owed) > 0 {
-		s.catchUp()
-		// Callers that are about to come straight back can share the next script.
-		for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
-			runtime.Gosched()
+	if busy && len(l.sender.views.owed) == 0 {
+		l.sender.meanwhile = func() {
+			l.finish(b)
+			l.release(b)
 		}
+		return
 	}
-	s.describe(b)
+	l.finish(b)
+	// Callers that are about to come straight back can share the next script.
+	for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
+		runtime.Gosched()
+	}
 	l.release(b)
+}
+
+// finish lets the callers of an answered batch go.
+func (l *lane) finish(b *batch) {
+	l.mu.Lock()
+	l.undoLocked(b)
+	b.end(nil)
+	l.mu.Unlock()
+	l.sender.remember(b)
 }
 
 // guard runs one exchange behind the breaker. A failure turns away all who wait.
@@ -226,7 +269,7 @@ func (l *lane) undoLocked(b *batch) {
 	for i := range b.entries {
 		if e := &b.entries[i]; e.admitted && (e.gone || b.over) {
 			op := undoing(b.drawsOf(e))
-			l.addLocked(&op)
+			l.addLocked(&op, false)
 		} else if e.verdict != nil {
 			e.verdict <- e.expected
 		}

@@ -19,7 +19,7 @@ func (l *lane) apply(ctx context.Context, op *ledger.Op) error {
 		return l.settle(op, nil)
 	}
 	for {
-		b, i, err := l.submit(op, nil)
+		b, i, err := l.submit(op, nil, hasTime(ctx))
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ func (l *lane) settle(op *ledger.Op, verdict chan<- bool) error {
 	if len(op.Draws) == 0 {
 		return nil
 	}
-	b, i, err := l.submit(op, verdict)
+	b, i, err := l.submit(op, verdict, true)
 	if err != nil {
 		return err
 	}
@@ -67,25 +67,31 @@ func (l *lane) settle(op *ledger.Op, verdict chan<- bool) error {
 	return nil
 }
 
-func (l *lane) submit(op *ledger.Op, verdict chan<- bool) (*batch, int, error) {
+// submit queues op, and returns its batch and entry. If the caller can wait, it may
+// send the batch too.
+func (l *lane) submit(op *ledger.Op, verdict chan<- bool, canWait bool) (b *batch, i int, err error) {
+	leads := false
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.stopped {
-		return nil, 0, errClosed
-	}
 	switch {
-	case l.cause == nil:
-	case op.Verb != ledger.Settle && len(l.queue) >= maxBacklog/maxDraws:
-		return nil, 0, fmt.Errorf("%w, and %w", l.cause, ledger.ErrCannotKeep)
-	case op.Verb != ledger.Settle:
-		return nil, 0, l.cause
-	case op.Offline && !slices.ContainsFunc(op.Draws, unmergeable):
-		return l.mergeLocked(op), -1, nil
+	case l.stopped:
+		err = errClosed
+	case l.cause != nil && op.Verb != ledger.Settle && len(l.queue) >= maxBacklog/maxDraws:
+		err = fmt.Errorf("%w, and %w", l.cause, ledger.ErrCannotKeep)
+	case l.cause != nil && op.Verb != ledger.Settle:
+		err = l.cause
+	case l.cause != nil && op.Offline && !slices.ContainsFunc(op.Draws, unmergeable):
+		b, i = l.mergeLocked(op), -1
+	default:
+		leads = canWait && l.claimLocked()
+		b, i = l.addLocked(op, leads)
+		b.entries[i].verdict = verdict
+		b.users.Add(1)
 	}
-	b, i := l.addLocked(op)
-	b.entries[i].verdict = verdict
-	b.users.Add(1)
-	return b, i, nil
+	l.mu.Unlock()
+	if leads {
+		l.lead()
+	}
+	return b, i, err
 }
 
 // maxBacklog is the draws kept in an outage, past which no call fails open.
@@ -120,7 +126,7 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 		key := sum{d.Rule, d.Subject, start, d.Outcome}
 		at, ok := l.sums[key]
 		if !ok {
-			at.batch, at.entry = l.addLocked(&ledger.Op{Verb: ledger.Settle, Draws: []ledger.Draw{d}})
+			at.batch, at.entry = l.addLocked(&ledger.Op{Verb: ledger.Settle, Draws: []ledger.Draw{d}}, false)
 			l.sums[key] = at
 			continue
 		}
@@ -133,7 +139,8 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 	return over
 }
 
-func (l *lane) addLocked(op *ledger.Op) (*batch, int) {
+// addLocked wakes the lane for a new batch, unless that is led by its caller.
+func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 	if n := len(l.queue); n > 0 {
 		b := l.queue[n-1]
 		if len(b.draws)+len(op.Draws) <= maxDraws && len(b.entries) < maxDraws && (!b.over || l.cause != nil) {
@@ -155,8 +162,9 @@ func (l *lane) addLocked(op *ledger.Op) (*batch, int) {
 			b.end(fmt.Errorf("%w: Redis is too slow for this load: no answer within %v", budget.ErrUnavailable, l.timeout))
 		})
 	}
-	l.queue = append(l.queue, b)
-	l.signal()
+	if l.queue = append(l.queue, b); !led {
+		l.signal()
+	}
 	return b, b.add(op)
 }
 

@@ -33,7 +33,8 @@ type sender struct {
 	scripts scripts
 	keys    []string
 	opts    Options
-	courier *courier // nil until it is needed
+	courier *courier      // nil until it is needed
+	direct  *redis.Client // nil if callers cannot send: see direct.go
 	// meanwhile, if set, is called once the next command is on its way.
 	meanwhile func()
 
@@ -45,12 +46,14 @@ type sender struct {
 
 	latest  atomic.Int64 // the store's time in the last reply
 	heardAt time.Time
+	took    time.Duration // the last round trip
 
 	viewing sync.Mutex // held to change views, and to read them from elsewhere
 	views   *views
 
-	described map[string]time.Time // when each catalog was
-	watchers  *ledger.Watchers
+	described   map[string]time.Time // when each catalog was
+	undescribed []*ledger.Catalog
+	watchers    *ledger.Watchers
 }
 
 func newSender(client redis.UniversalClient, scripts scripts, keys []string, opts Options, watchers *ledger.Watchers) *sender {
@@ -65,14 +68,19 @@ func (s *sender) newLease() {
 
 // send has b applied, or learns that it was. If void, its callers have left: it
 // goes with its settlements alone, but an earlier copy's verdicts still count.
-func (s *sender) send(b *batch, void bool) error {
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+func (s *sender) send(b *batch, void, direct bool) error {
+	timeout, eval := s.opts.Timeout, s.eval
+	if direct {
+		timeout, eval = s.try(), s.evalDirect
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	if s.heardAt.IsZero() { // a first guess, which Redis corrects if it matters
 		s.heard(time.Now().UnixMicro())
+		defer s.refreshDirect() // the client will have met the server
 	}
 	for range maxRounds {
-		now := s.latest.Load()
+		now, began := s.latest.Load(), time.Now()
 		keys, args := b.encode(void, header{
 			keys:     s.keys,
 			lease:    s.lease,
@@ -82,9 +90,9 @@ func (s *sender) send(b *batch, void bool) error {
 			summed:   s.wary == 0,
 			views:    s.views,
 			now:      now,
-			notAfter: now + (time.Since(s.heardAt) + s.opts.Timeout).Microseconds(),
+			notAfter: now + (began.Sub(s.heardAt) + s.opts.Timeout).Microseconds(),
 		})
-		cmd, err := s.eval(ctx, s.scripts.apply, keys, args...)
+		cmd, err := eval(ctx, s.scripts.apply, keys, args...)
 		if err != nil {
 			return err
 		}
@@ -93,6 +101,7 @@ func (s *sender) send(b *batch, void bool) error {
 			return err
 		}
 		s.heard(r.now)
+		s.took = s.heardAt.Sub(began)
 		switch r.outcome {
 		case stale: // as ops, it fits even a window that is shorter than a round trip
 			s.wary = max(s.wary, 1)
@@ -128,6 +137,7 @@ func (s *sender) heard(now int64) {
 
 // remember writes b's reply into the views. Its callers need not wait for that.
 func (s *sender) remember(b *batch) {
+	s.noteCatalogs(b)
 	s.viewing.Lock()
 	defer s.viewing.Unlock()
 	s.views.forget(b.reply.resets)
