@@ -18,7 +18,7 @@
 --include format.lua
 
 local APPLIED, STALE, LAPSED, LOST, CROWDED = 0, 1, 2, 3, 4
-local FIRST, SUMS = 6, 34 -- the first account's place, and the bytes of an account's sums
+local FIRST = 6 -- the first account's place
 local RULE_KIND, RULE_CAP, RULE_REFILL, RULE_SPAN, RULE_START, RULE_FINISH, RULE_PLAN, RULE_CEILING, RULE_NOMINAL, RULE_END =
   1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after: a day
@@ -67,7 +67,8 @@ for i = 1, ruleCount do
   rules[i], p = rule, rule[RULE_END]
 end
 
-local reply, last = {APPLIED, now, appliedAt, '', '', nil, nil, nil, nil, nil}, lastOf[1]
+-- The fields only give the table its size.
+local reply, last = {APPLIED, now, appliedAt, '', '', unpack(ARGV, FIRST, lastOf[#KEYS])}, lastOf[1]
 for i = FIRST, last do reply[i] = home[i - 3] end
 for k = 2, #KEYS do
   local records = call('HMGET', KEYS[k], unpack(ARGV, last + 1, lastOf[k]))
@@ -99,8 +100,8 @@ if summed < 0 or unusual then
     loadRare()
     fresh, verdicts = applyOps()
   else
-    for _, i in ipairs(unusual) do
-      local r, hold, spend, release, cost = parse('<Hdddd', work, (i - FIRST) * SUMS + 1)
+    for _, each in ipairs(unusual) do
+      local i, r, hold, spend, release, cost = unpack(each)
       local a = open(rules[r], reply[i])
       if not addSums(a, hold, spend, release, cost) then return {CROWDED, now, 0} end
       reply[i] = close(a) or reply[i] and ''

@@ -22,6 +22,7 @@ type batch struct {
 	// The sender's.
 	layout
 	reply reply
+	woken bool
 
 	// Guarded by lane.mu.
 	timer *time.Timer

@@ -70,6 +70,5 @@ func (l *lane) lead() {
 	if s.send(b, false, true) == nil {
 		l.unsure = nil
 		l.finish(b)
-		l.release(b)
 	}
 }

@@ -205,34 +205,37 @@ func (l *lane) deliver(b *batch) error {
 	}
 }
 
-// answered finishes b. If a large batch is waiting, that is sent first, so that Redis
-// and b's callers work at the same time.
+// answered finishes with b. Whatever it can leave until the next batch is on its way, it
+// does, so that Redis and this process work at the same time.
 func (l *lane) answered(b *batch) {
-	l.mu.Lock()
-	busy := len(l.queue) > 0 && len(l.queue[0].draws) >= largeBatch
-	l.mu.Unlock()
-	if busy && len(l.sender.views.owed) == 0 {
-		l.sender.meanwhile = func() {
-			l.finish(b)
-			l.release(b)
+	if len(l.sender.views.owed) == 0 && l.waiting() < largeBatch {
+		l.wake(b)
+		// Callers that are about to come straight back can share the next script.
+		for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
+			runtime.Gosched()
 		}
-		return
 	}
-	l.finish(b)
-	// Callers that are about to come straight back can share the next script.
-	for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
-		runtime.Gosched()
+	if len(l.sender.views.owed) == 0 && l.waiting() > 0 {
+		l.sender.meanwhile = func() { l.finish(b) }
+	} else {
+		l.finish(b)
 	}
-	l.release(b)
 }
 
-// finish lets the callers of an answered batch go.
-func (l *lane) finish(b *batch) {
+// waiting returns the draws in the next batch.
+func (l *lane) waiting() int {
 	l.mu.Lock()
-	l.undoLocked(b)
-	b.end(nil)
-	l.mu.Unlock()
+	defer l.mu.Unlock()
+	if len(l.queue) == 0 {
+		return 0
+	}
+	return len(l.queue[0].draws)
+}
+
+func (l *lane) finish(b *batch) {
+	l.wake(b)
 	l.sender.remember(b)
+	l.release(b)
 }
 
 // guard runs one exchange behind the breaker. A failure turns away all who wait.
@@ -263,9 +266,15 @@ func (l *lane) guard(exchange func() error) error {
 	return cause
 }
 
-// undoLocked gives back what was admitted for callers who were not told so, and
-// tells those who wait for a verdict.
-func (l *lane) undoLocked(b *batch) {
+// wake lets the callers of an answered batch go, once. It gives back what was admitted
+// for those who have left, and tells those who wait for a verdict.
+func (l *lane) wake(b *batch) {
+	if b.woken {
+		return
+	}
+	b.woken = true
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for i := range b.entries {
 		if e := &b.entries[i]; e.admitted && (e.gone || b.over) {
 			op := undoing(b.drawsOf(e))
@@ -274,6 +283,7 @@ func (l *lane) undoLocked(b *batch) {
 			e.verdict <- e.expected
 		}
 	}
+	b.end(nil)
 }
 
 // discard empties the queue, and reports the settlements in it and in out.

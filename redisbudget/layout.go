@@ -24,9 +24,10 @@ type placed struct {
 	key, place int // from 0 and from 1
 	rule       int
 	state      *ledger.Account // once the reply's record has been read
-
-	hold, spend, release, cost int64 // see sum
+	sums
 }
+
+type sums struct{ hold, spend, release, cost int64 }
 
 type ruled struct {
 	*ledger.Rule

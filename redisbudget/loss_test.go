@@ -214,9 +214,9 @@ func TestViewsKeepTheRecentWithinTheirBound(t *testing.T) {
 		vs.put(&ledger.Draw{Rule: rule, Subject: strconv.Itoa(i)}, strings.Repeat("x", 40), 1)
 	}
 	assert.Less(t, vs.lose(0), bound/(viewCost+40))
-	assert.NotNil(t, vs.get(ledger.Key{}))
-	assert.NotNil(t, vs.get(ledger.Key{Subject: "98000"}))
-	assert.Nil(t, vs.get(ledger.Key{Subject: "0"}))
+	assert.NotZero(t, vs.get(ledger.Key{}))
+	assert.NotZero(t, vs.get(ledger.Key{Subject: "98000"}))
+	assert.Zero(t, vs.get(ledger.Key{Subject: "0"}))
 }
 
 func TestEviction(t *testing.T) {

@@ -205,7 +205,7 @@ func (s *sender) lastSeen(draws []ledger.Draw) {
 	defer s.viewing.Unlock()
 	for i := range draws {
 		d := &draws[i]
-		if v := s.views.get(d.Key()); v != nil {
+		if v := s.views.get(d.Key()); v.rule != nil {
 			d.State, d.Booked = decodeAccount(d.Rule, v.record, max(v.seenAt, time.Now().UnixMicro())), v.seenAt
 		}
 	}

@@ -5,8 +5,13 @@
 -- and no window to turn. They are done here as account.lua would, in half the time, and
 -- the rest are listed for it. Each new stored form takes the old one's place in reply.
 
+local r, run, hold, spend, release, cost, next = 0, 1, 0, 0, 0, 0, 1
 for i = FIRST, last do
-  local r, hold, spend, release, cost = parse('<Hdddd', work, (i - FIRST) * SUMS + 1)
+  if run > 1 then
+    r, run = r + 1, run - 1
+  else
+    r, run, hold, spend, release, cost, next = parse('<HHdddd', work, next)
+  end
   local rule, record, new = rules[r], reply[i], nil
   local kind = rule[RULE_KIND]
   if kind <= FIXED then
@@ -52,6 +57,6 @@ for i = FIRST, last do
     reply[i] = new
   elseif record or kind ~= PAUSE then
     unusual = unusual or {}
-    unusual[#unusual + 1] = i
+    unusual[#unusual + 1] = {i, r, hold, spend, release, cost}
   end
 end

@@ -1,6 +1,8 @@
 package redisbudget
 
 import (
+	"encoding/binary"
+	"hash/maphash"
 	"maps"
 	"strings"
 
@@ -12,54 +14,68 @@ const viewCost = 160
 
 // A view is an account as a lane last saw it stored.
 type view struct {
-	rule   *ledger.Rule
-	record string
-	seenAt int64
-	owed   bool // Redis lost it, and it has yet to be handed in
+	rule            *ledger.Rule // nil if there is no view
+	subject, record string
+	seenAt          int64
+	owed            bool // Redis lost it, and it has yet to be handed in
 }
+
+// A generation has views by a seeded 64-bit hash of their keys. Comparing the keys
+// themselves was a quarter of a call's time in Go, in cache misses.
+type generation map[uint64]view
 
 // views remembers accounts, to put them back if Redis loses them: the shared ones
 // always, and the others in two generations, so that the recent ones stay within
 // a bound. It is not safe for concurrent use.
 type views struct {
-	shared, recent, older map[ledger.Key]*view
+	seed                  maphash.Seed
+	shared, recent, older generation
 	size, half            int          // the bytes in recent, and the most
 	owed                  []ledger.Key // some may have been handed in already
 	resetHeard            int64
 }
 
 func newViews(bytes int) *views {
-	return &views{shared: map[ledger.Key]*view{}, recent: map[ledger.Key]*view{}, half: bytes / 2}
+	return &views{seed: maphash.MakeSeed(), shared: generation{}, recent: generation{}, half: bytes / 2}
 }
 
-func (vs *views) get(key ledger.Key) *view {
+// home returns where key's next view goes.
+func (vs *views) home(key ledger.Key) (generation, uint64) {
+	id := binary.LittleEndian.Uint64(key.Rule[:])
 	if key.Subject == "" {
-		return vs.shared[key]
+		return vs.shared, id
 	}
-	if v := vs.recent[key]; v != nil {
-		return v
+	return vs.recent, id ^ maphash.String(vs.seed, key.Subject)
+}
+
+// find returns where key's last view is, if it has one.
+func (vs *views) find(key ledger.Key) (generation, uint64) {
+	in, at := vs.home(key)
+	if in[at].rule == nil {
+		return vs.older, at
 	}
-	return vs.older[key]
+	return in, at
+}
+
+func (vs *views) get(key ledger.Key) view {
+	in, at := vs.find(key)
+	return in[at]
 }
 
 func (vs *views) put(d *ledger.Draw, record string, now int64) {
 	if d.Rule.Kind == ledger.InFlight || d.Rule.Kind == ledger.Pause { // they are soon over anyway
 		return
 	}
-	key, in := d.Key(), vs.recent
-	if d.Subject == "" {
-		in = vs.shared
+	in, at := vs.home(d.Key())
+	old := in[at]
+	if old.rule == nil {
+		old.subject = strings.Clone(d.Subject)
+		delete(vs.older, at)
+		vs.size += viewCost + len(d.Subject)
 	}
-	v := in[key]
-	if v == nil {
-		v, key.Subject = new(view), strings.Clone(d.Subject)
-		in[key] = v
-		delete(vs.older, key)
-		vs.size += viewCost + len(key.Subject)
-	}
-	vs.size += len(record) - len(v.record)
-	if *v = (view{rule: d.Rule, record: record, seenAt: now}); vs.size > vs.half {
-		vs.older, vs.recent, vs.size = vs.recent, map[ledger.Key]*view{}, 0
+	in[at] = view{rule: d.Rule, subject: old.subject, record: record, seenAt: now}
+	if vs.size += len(record) - len(old.record); vs.size > vs.half {
+		vs.older, vs.recent, vs.size = vs.recent, generation{}, 0
 	}
 }
 
@@ -67,10 +83,10 @@ func (vs *views) put(d *ledger.Draw, record string, now int64) {
 // accounts last, since they are taken from the end. It returns how many are owed.
 func (vs *views) lose(survived int64) int {
 	vs.owed = nil
-	for _, in := range []map[ledger.Key]*view{vs.older, vs.recent, vs.shared} {
-		for key, v := range in {
+	for _, in := range []generation{vs.older, vs.recent, vs.shared} {
+		for at, v := range in {
 			if v.owed = v.owed || v.seenAt >= survived; v.owed {
-				vs.owed = append(vs.owed, key)
+				in[at], vs.owed = v, append(vs.owed, ledger.Key{Rule: v.rule.ID, Subject: v.subject})
 			}
 		}
 	}
@@ -80,9 +96,8 @@ func (vs *views) lose(survived int64) int {
 // nextOwed returns draws on up to n accounts that are still owed.
 func (vs *views) nextOwed(n int) (draws []ledger.Draw) {
 	for i := len(vs.owed) - 1; i >= 0 && len(draws) < n; i-- {
-		key := vs.owed[i]
-		if v := vs.get(key); v != nil && v.owed {
-			draws = append(draws, ledger.Draw{Rule: v.rule, Subject: key.Subject})
+		if v := vs.get(vs.owed[i]); v.owed {
+			draws = append(draws, ledger.Draw{Rule: v.rule, Subject: v.subject})
 		} else if len(draws) == 0 {
 			vs.owed = vs.owed[:i]
 		}
@@ -90,7 +105,7 @@ func (vs *views) nextOwed(n int) (draws []ledger.Draw) {
 	return draws
 }
 
-// A reset is an operator's, as restore.lua logs it.
+// A reset is an operator's, as annex.lua logs it.
 type reset struct {
 	at  int64
 	key ledger.Key
@@ -102,14 +117,16 @@ const mostResets = 64
 // forget makes views from before a reset into views of the reset.
 func (vs *views) forget(resets []reset) {
 	if len(resets) == mostResets && resets[0].at > vs.resetHeard { // some may have been missed
-		for _, in := range []map[ledger.Key]*view{vs.older, vs.recent, vs.shared} {
-			maps.DeleteFunc(in, func(_ ledger.Key, v *view) bool { return v.seenAt <= resets[0].at })
+		for _, in := range []generation{vs.older, vs.recent, vs.shared} {
+			maps.DeleteFunc(in, func(_ uint64, v view) bool { return v.seenAt <= resets[0].at })
 		}
 	}
 	for _, r := range resets {
-		if v := vs.get(r.key); v != nil && r.at > vs.resetHeard {
+		in, at := vs.find(r.key)
+		if v, ok := in[at]; ok && r.at > vs.resetHeard {
 			v.record, _ = splitAnnex(v.record) // its terms stay
 			v.seenAt = r.at
+			in[at] = v
 		}
 		vs.resetHeard = max(vs.resetHeard, r.at)
 	}

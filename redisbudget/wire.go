@@ -62,7 +62,9 @@ func bit(b bool) int64 {
 //
 // The second is the work. If the ops are summed:
 //
-//	each account: rule, short; hold, spend, release, cost
+//	each run:     rule and length, short; hold, spend, release, cost
+//
+// A run is accounts with equal sums and successive rules, as one user's often are.
 //
 // And otherwise:
 //
@@ -78,7 +80,7 @@ func bit(b bool) int64 {
 // The arguments are not reused: a send that timed out may still be reading them.
 func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 	b.gather(void, len(h.keys), h.now)
-	summed, size := int64(-1), 34*len(b.accounts)
+	summed, size := int64(-1), 36*len(b.accounts)
 	if h.summed && len(h.views.owed) == 0 {
 		summed = b.sum(void, h.lease)
 	}
@@ -104,10 +106,7 @@ func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 	if summed < 0 {
 		args = b.encodeOps(&work, args, void, h)
 	} else {
-		for _, a := range b.order {
-			work.addShort(a.rule + 1)
-			work.add(a.hold, a.spend, a.release, a.cost)
-		}
+		b.encodeSums(&work)
 	}
 	args[0], args[1] = []byte(n), []byte(work)
 	return keys, args
@@ -137,6 +136,19 @@ func (b *batch) fields(lease *ledger.Lease) []any {
 	return args
 }
 
+func (b *batch) encodeSums(n *numbers) {
+	for rest := b.order; len(rest) > 0; {
+		a, run := rest[0], 1
+		for run < len(rest) && rest[run].rule == a.rule+run && rest[run].sums == a.sums {
+			run++
+		}
+		n.addShort(a.rule + 1)
+		n.addShort(run)
+		n.add(a.hold, a.spend, a.release, a.cost)
+		rest = rest[run:]
+	}
+}
+
 func (b *batch) encodeOps(n *numbers, args []any, void bool, h header) []any {
 	for _, a := range b.order {
 		n.add(int64(a.rule + 1))
@@ -144,7 +156,7 @@ func (b *batch) encodeOps(n *numbers, args []any, void bool, h header) []any {
 	if len(h.views.owed) > 0 {
 		var owed numbers
 		for _, a := range b.accounts {
-			if v := h.views.get(a.draw.Key()); v != nil && v.owed {
+			if v := h.views.get(a.draw.Key()); v.owed {
 				args = append(args, v.record)
 				owed.add(int64(a.place), int64(len(args)), v.seenAt)
 			}
