@@ -15,12 +15,10 @@ const maxDraws = 396
 // A batch is the ops that share one script. It has copies of them, because a
 // caller may leave before it is sent or answered.
 type batch struct {
-	entries []entry
-	draws   []ledger.Draw
-	users   atomic.Int64 // the lane and the callers, until each has read its results
+	*contents
+	users atomic.Int64 // the lane and the callers, until each has read its results
 
 	// The sender's.
-	layout
 	reply reply
 	woken bool
 
@@ -29,6 +27,18 @@ type batch struct {
 	over  bool  // done is closed
 	err   error // why it is over unanswered
 	done  chan struct{}
+}
+
+// contents is the part of a batch that a later one uses again.
+type contents struct {
+	entries []entry
+	draws   []ledger.Draw
+	layout  // the sender's
+}
+
+func newBatch(c *contents) *batch {
+	c.entries, c.draws = c.entries[:0], c.draws[:0]
+	return &batch{contents: c, done: make(chan struct{})}
 }
 
 type entry struct {

@@ -110,7 +110,10 @@ func (s *Store) admit(ctx context.Context, parts []*part) (bool, error) {
 		confirm := ledger.Op{Verb: ledger.Settle, Draws: []ledger.Draw{*d}}
 		confirm.Draws[0].Cost, confirm.Draws[0].Outcome = d.Amount, ledger.Spent
 		// Nobody need wait for it. If it is never written, the lease books the same.
-		_, _, _ = s.lanes[shardOf(d.Subject)].submit(&confirm, nil, false)
+		l := s.lanes[shardOf(d.Subject)]
+		if b, _, err := l.submit(&confirm, nil, false); err == nil {
+			l.release(b)
+		}
 	}
 	return true, nil
 }

@@ -3,7 +3,6 @@ package redisbudget
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,8 +20,8 @@ const (
 	// sweepRest is the pause between sweeps that find plenty to delete.
 	sweepRest = 5 * time.Millisecond
 	// largeBatch is the draws at which a script's fixed cost stops mattering.
-	largeBatch = maxDraws / 2
-	mostYields = 2
+	largeBatch    = maxDraws / 2
+	longestLinger = time.Millisecond
 )
 
 // A lane carries ops to Redis in order, one batch at a time. Ops that arrive
@@ -35,13 +34,14 @@ type lane struct {
 	timeout time.Duration
 	breaker *gobreaker.CircuitBreaker[struct{}]
 	work    chan struct{}
-	down    atomic.Bool // cause is set
+	left    chan struct{} // the last caller has left some batch
+	down    atomic.Bool   // cause is set
 
 	turn   sync.Mutex // held by run, or by a caller: see direct.go
 	sender *sender
 	unsure *batch // a caller sent it and had no answer
 
-	spare sync.Pool // of *batch, for their slices
+	spare sync.Pool // of *contents
 
 	mu      sync.Mutex
 	queue   []*batch
@@ -54,8 +54,10 @@ func newLane(s *sender) *lane {
 	return &lane{
 		sender:  s,
 		timeout: s.opts.Timeout,
+		spare:   sync.Pool{New: func() any { return new(contents) }},
 		sums:    map[sum]position{},
 		work:    make(chan struct{}, 1),
+		left:    make(chan struct{}, 1),
 		// One failure is enough: it is a whole batch's, after the client's retries.
 		// Callers' contexts never reach Redis, so they cannot cause one.
 		breaker: gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
@@ -149,7 +151,7 @@ func (l *lane) sweep(next *time.Timer) (err error) {
 // handIn puts back some of what Redis lost, in turn with callers' batches, which
 // take along what is owed on their own accounts.
 func (l *lane) handIn() error {
-	b := &batch{done: make(chan struct{})}
+	b := newBatch(new(contents))
 	b.add(&ledger.Op{Verb: ledger.Read, Draws: l.sender.views.nextOwed(maxDraws / 4)})
 	b.entries[0].sent = true
 	l.signal()
@@ -180,7 +182,7 @@ func (l *lane) next() (b *batch, stopped bool) {
 // that timed out has run. It fails only if the lane is stopped in an outage.
 func (l *lane) deliver(b *batch) error {
 	if b == nil {
-		b = &batch{done: make(chan struct{})}
+		b = newBatch(new(contents))
 	}
 	for void := false; ; void = true {
 		if l.breaker.State() == gobreaker.StateOpen {
@@ -210,15 +212,29 @@ func (l *lane) deliver(b *batch) error {
 func (l *lane) answered(b *batch) {
 	if len(l.sender.views.owed) == 0 && l.waiting() < largeBatch {
 		l.wake(b)
-		// Callers that are about to come straight back can share the next script.
-		for i := 0; i < mostYields && len(b.entries) > 1 && b.users.Load() > 1; i++ {
-			runtime.Gosched()
-		}
+		l.linger(b)
 	}
 	if len(l.sender.views.owed) == 0 && l.waiting() > 0 {
 		l.sender.meanwhile = func() { l.finish(b) }
 	} else {
 		l.finish(b)
+	}
+}
+
+// linger waits until b's callers have run, so that those who come straight back share
+// the next script.
+func (l *lane) linger(b *batch) {
+	if len(b.entries) < 2 {
+		return
+	}
+	timer := time.NewTimer(longestLinger)
+	defer timer.Stop()
+	for b.users.Load() > 1 {
+		select {
+		case <-l.left:
+		case <-timer.C:
+			return
+		}
 	}
 }
 

@@ -23,22 +23,24 @@ func (l *lane) apply(ctx context.Context, op *ledger.Op) error {
 		if err != nil {
 			return err
 		}
-		if !l.await(ctx, b, i) {
-			return ctx.Err()
-		}
-		if b.err != nil {
-			return b.err
-		}
-		// States are those at the batch's end. A refusal that they do not explain is
-		// put again.
-		e := &b.entries[i]
-		if e.admitted || e.verb != ledger.Admit || slices.ContainsFunc(b.drawsOf(e), blocked) {
-			op.Admitted, op.Shadowed = e.admitted || e.expected, e.shadowed
-			copy(op.Draws, b.drawsOf(e))
+		if err = l.await(ctx, b, i); err != nil || b.result(i, op) {
 			l.release(b)
-			return nil
+			return err
 		}
+		l.release(b)
 	}
+}
+
+// result copies entry i's into op. States are those at the batch's end, and a refusal
+// that they do not explain is no result: the op has to be put again.
+func (b *batch) result(i int, op *ledger.Op) bool {
+	e := &b.entries[i]
+	if !e.admitted && e.verb == ledger.Admit && !slices.ContainsFunc(b.drawsOf(e), blocked) {
+		return false
+	}
+	op.Admitted, op.Shadowed = e.admitted || e.expected, e.shadowed
+	copy(op.Draws, b.drawsOf(e))
+	return true
 }
 
 func blocked(d ledger.Draw) bool { return !d.Shadow && !d.Fits(&d.State) }
@@ -134,7 +136,7 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 		queued.Cost = min(d.Rule.Left(queued.Cost, d.Taken-queued.Taken)+d.Cost, ledger.Most)
 		queued.Taken = max(queued.Taken, d.Taken)
 	}
-	over := &batch{done: make(chan struct{})}
+	over := newBatch(new(contents))
 	over.end(l.cause)
 	return over
 }
@@ -147,13 +149,10 @@ func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 			return b, b.add(op)
 		}
 	}
-	b := &batch{done: make(chan struct{})}
-	if old, ok := l.spare.Get().(*batch); ok {
-		b.entries, b.draws, b.layout = old.entries[:0], old.draws[:0], old.layout
-	}
+	b := newBatch(l.spare.Get().(*contents))
 	if b.users.Store(1); l.cause != nil {
 		b.end(l.cause)
-	} else {
+	} else if !led { // that one is first in line, so the sender's timeout is enough
 		// A little after the sender's own timeout, so that callers of a failing
 		// Redis learn the cause, and find the breaker open when they return.
 		b.timer = time.AfterFunc(l.timeout+l.timeout/8, func() {
@@ -168,34 +167,39 @@ func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 	return b, b.add(op)
 }
 
-// release lets the next batch have b's slices once all its users are done. One that
-// never calls it only leaves them to the collector.
+// release is called by each of b's users when it is done. A later batch gets the slices.
 func (l *lane) release(b *batch) {
-	if b.users.Add(-1) == 0 {
-		l.spare.Put(b)
+	switch b.users.Add(-1) {
+	case 1:
+		notify(l.left)
+	case 0:
+		l.spare.Put(b.contents)
 	}
 }
 
-func (l *lane) signal() {
+func (l *lane) signal() { notify(l.work) }
+
+func notify(c chan<- struct{}) {
 	select {
-	case l.work <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
 
-// await reports whether b was over before the caller of its entry i left.
-func (l *lane) await(ctx context.Context, b *batch, i int) bool {
+// await returns once b is over, or the caller of its entry i has left.
+func (l *lane) await(ctx context.Context, b *batch, i int) error {
 	select {
 	case <-b.done:
-		return true
+		return b.err
 	case <-ctx.Done():
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !b.over {
-		b.entries[i].gone = true
+	if b.over {
+		return b.err
 	}
-	return b.over
+	b.entries[i].gone = true
+	return ctx.Err()
 }
 
 func (l *lane) stop() {
