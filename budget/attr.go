@@ -23,18 +23,36 @@ const maxAttrLen = 1024
 
 type attrKey Attr
 
+// An attrContext is context.WithValue in one allocation, and so one cache miss.
+type attrContext struct {
+	context.Context
+	key   attrKey
+	value string
+}
+
+func (c *attrContext) Value(key any) any {
+	if k, ok := key.(attrKey); ok && k == c.key {
+		return &c.value
+	}
+	return c.Context.Value(key)
+}
+
+func attrOf(ctx context.Context, key any) string {
+	if value, ok := ctx.Value(key).(*string); ok {
+		return *value
+	}
+	return ""
+}
+
 // WithAttr returns a context whose calls count against value's share of every
 // limit that is per attr. The value is any text of 1 to 1,024 bytes, compared
 // exactly. It is stored, so use an id and never a credential.
 func WithAttr(ctx context.Context, attr Attr, value string) context.Context {
-	return context.WithValue(ctx, attrKey(attr), value)
+	return &attrContext{ctx, attrKey(attr), value}
 }
 
 // AttrOf returns the value that ctx has for attr, or "" if it has none.
-func AttrOf(ctx context.Context, attr Attr) string {
-	value, _ := ctx.Value(attrKey(attr)).(string)
-	return value
-}
+func AttrOf(ctx context.Context, attr Attr) string { return attrOf(ctx, attrKey(attr)) }
 
 // WithUser is short for WithAttr(ctx, User, user).
 func WithUser(ctx context.Context, user string) context.Context {

@@ -62,16 +62,16 @@ func (c *call) reserve(ctx context.Context, worst []Amount) (*Hold, error) {
 	return newHold(c), nil
 }
 
-// prepare lays out c's draws.
+// prepare lays out the draws of a new call.
 func (c *call) prepare(ctx context.Context, stage ledger.Stage, amounts []Amount) error {
 	l := c.limiter
-	c.limits, c.op = c.limits[:0], ledger.Op{Draws: c.op.Draws[:0], Show: c.free}
+	c.op.Show = c.free
 	limits, err := l.limitsFor(ctx)
 	if err != nil && c.free && !l.freeNeedsPlan && AttrOf(ctx, Plan) == "" { // as a poll needs no user
 		limits, err = l.limits, nil
 	}
-	if err = cmp.Or(checkAll(amounts), err); err != nil {
-		return err
+	if bad := checkAll(amounts); bad != nil || err != nil {
+		return cmp.Or(bad, err)
 	}
 	if c.limits == nil {
 		c.limits, c.op.Draws = make([]*limit, 0, len(limits)+1), make([]ledger.Draw, 0, len(limits)+1)
@@ -84,7 +84,7 @@ func (c *call) prepare(ctx context.Context, stage ledger.Stage, amounts []Amount
 			return err
 		}
 	}
-	if upstream, _ := ctx.Value(l.pause.key).(string); upstream != "" {
+	if upstream := attrOf(ctx, l.pause.key); upstream != "" {
 		c.add(l.pause, upstream[:min(len(upstream), maxAttrLen)], 1, ledger.Spent)
 	}
 	if c.key != "" {
@@ -109,8 +109,7 @@ func (c *call) drawOn(ctx context.Context, l *limit, stage ledger.Stage, amounts
 	if err != nil {
 		return err
 	}
-	c.add(l, subject, min(n, ledger.Most+1), stage)
-	d := &c.op.Draws[len(c.op.Draws)-1]
+	d := c.add(l, subject, min(n, ledger.Most+1), stage)
 	if d.Shadow = l.config.Shadow; stated && l.Cap == 0 { // nothing fits, unless an operator says so
 		d.Headroom = 1
 	}
@@ -119,9 +118,11 @@ func (c *call) drawOn(ctx context.Context, l *limit, stage ledger.Stage, amounts
 	return nil
 }
 
-func (c *call) add(l *limit, subject string, n int64, stage ledger.Stage) {
-	c.limits = append(c.limits, l)
-	c.op.Draws = append(c.op.Draws, ledger.Draw{Rule: &l.Rule, Subject: subject, Amount: n, Stage: stage})
+func (c *call) add(l *limit, subject string, n int64, stage ledger.Stage) *ledger.Draw {
+	c.limits, c.op.Draws = append(c.limits, l), append(c.op.Draws, ledger.Draw{})
+	d := &c.op.Draws[len(c.op.Draws)-1] // filled in place, since it is large
+	d.Rule, d.Subject, d.Amount, d.Stage = &l.Rule, subject, n, stage
+	return d
 }
 
 // admit returns nil once c's draws are in the ledger.

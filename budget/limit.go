@@ -180,7 +180,7 @@ func (l *limit) subject(ctx context.Context) (string, error) {
 	if l.per == Everyone {
 		return "", nil
 	}
-	value, _ := ctx.Value(l.key).(string)
+	value := attrOf(ctx, l.key)
 	switch {
 	case value == "" && l.per == User:
 		return "", invalid("limit %q is per user, but the context has no user: set one with budget.WithUser", l.name)

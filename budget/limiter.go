@@ -102,7 +102,7 @@ func NewLimiter(cfg Config) (*Limiter, error) {
 		catalog:    newCatalog(cfg),
 		maxWait:    max(cmp.Or(cfg.MaxWait, defaultMaxWait), 0),
 		maxWaiters: cmp.Or(cfg.MaxWaiters, defaultMaxWaiters),
-		lobby:      &lobby{standby: ledger.NewMemory(time.Now), queues: map[ledger.Key]*queue{}},
+		lobby:      &lobby{standby: ledger.NewMemory(), queues: map[ledger.Key]*queue{}},
 	}
 	l.pause = builtIn(cfg.Name, "cooldown", ledger.Pause)
 	l.keyLock, l.keyNote = builtIn(cfg.Name, "same-key", ledger.InFlight), builtIn(cfg.Name, "key", ledger.Note)
@@ -138,7 +138,9 @@ func NewLimiter(cfg Config) (*Limiter, error) {
 
 func (l *Limiter) newCall() *call {
 	c := l.calls.Get().(*call)
-	*c = call{limiter: l, limits: c.limits, op: ledger.Op{Draws: c.op.Draws}}
+	limits, draws := c.limits[:0], c.op.Draws[:0]
+	*c = call{}
+	c.limiter, c.limits, c.op.Draws = l, limits, draws
 	return c
 }
 

@@ -57,8 +57,7 @@ func (c *call) resume(text string) {
 		if at < 0 {
 			continue
 		}
-		c.add(limits[at], string(e.Subject), e.Amount, ledger.Estimated)
-		d := &c.op.Draws[len(c.op.Draws)-1]
+		d := c.add(limits[at], string(e.Subject), e.Amount, ledger.Estimated)
 		if d.Taken, d.Booked, d.Deadline = e.Taken, e.Taken, e.Deadline; e.Deadline > 0 {
 			d.Stage = ledger.Parked
 		}

@@ -82,8 +82,7 @@ func (c *call) recall() (found bool) {
 	// call would have.
 	for i, d := range c.first.op.Draws {
 		if l := c.first.limits[i]; note.Spent == 1 && l.unit != UnitRequests {
-			c.add(l, d.Subject, d.Amount, ledger.Estimated)
-			held := &c.op.Draws[len(c.op.Draws)-1]
+			held := c.add(l, d.Subject, d.Amount, ledger.Estimated)
 			held.Taken = note.Carry - keyKept.Microseconds()
 			held.Booked = held.Taken
 		}

@@ -30,4 +30,4 @@ type Store interface {
 
 // NewMemoryStore returns a Store whose counts belong to this process and end
 // with it. A count's memory is freed once its window has passed.
-func NewMemoryStore() Store { return ledger.NewMemory(time.Now) }
+func NewMemoryStore() Store { return ledger.NewMemory() }

@@ -38,7 +38,7 @@ type world struct {
 
 func memoryWorld(cleaner) world {
 	var now atomic.Int64
-	store := ledger.NewMemory(func() time.Time { return time.UnixMicro(now.Load()) })
+	store := ledger.NewMemoryOn(func() time.Time { return time.UnixMicro(now.Load()) })
 	now.Store(noon.UnixMicro())
 	return world{
 		open: func(Options) budget.Store { return store },

@@ -12,10 +12,10 @@ type Account struct {
 	// is when a Pause or a Note ends.
 	Carry int64
 	Held  int64
+	Plan  uint16 // of the rule that it was last written under
 	// Log is when each request in a Log account was admitted, oldest first.
 	Log   []int64
 	Note  string
-	Plan  uint16 // of the rule that it was last written under
 	Terms *Terms // replaced, never changed
 
 	rule       *Rule    // as Terms make it at At, if there are any
@@ -28,25 +28,29 @@ type parcel struct{ deadline, sum, before int64 }
 
 // Advance brings a up to now, which is not before a.At.
 func (r *Rule) Advance(a *Account, now int64) {
-	terms, plan := a.Terms, a.Plan
-	if terms != nil && r.Kind == Bucket && a.At < terms.Until && terms.Until <= now { // it had another pace until then
+	terms := a.Terms
+	if terms == nil {
+		r.advance(a, now)
+		return
+	}
+	if r.Kind == Bucket && a.At < terms.Until && terms.Until <= now { // it had another pace until then
 		r.under(terms, a.At).drain(a, terms.Until)
 	}
-	if terms == nil || now >= terms.ends() {
+	if now >= terms.ends() {
 		r.advance(a, now)
-		a.Terms, a.rule, a.Plan = nil, nil, plan
+		a.Terms, a.rule = nil, nil
 		return
 	}
 	r = r.under(terms, now)
 	r.advance(a, now)
-	a.Terms, a.rule, a.Plan = terms, r, plan
+	a.Terms, a.rule = terms, r
 }
 
 func (r *Rule) advance(a *Account, now int64) {
 	switch r.Kind {
 	case Pause, Note:
 		if now >= a.Carry {
-			*a = Account{}
+			*a = Account{Plan: a.Plan}
 		}
 	case Log:
 		a.Log = a.Log[a.logged(now-r.Span):]
@@ -60,9 +64,9 @@ func (r *Rule) advance(a *Account, now int64) {
 			for _, p := range a.parked {
 				aged = append(aged, parcel{p.deadline, p.sum - p.before, p.sum - p.before})
 			}
-			*a = Account{Carry: a.Spent, Held: held, heldBefore: held, parked: aged}
+			*a = Account{Carry: a.Spent, Held: held, heldBefore: held, parked: aged, Plan: a.Plan}
 		default:
-			*a = Account{}
+			*a = Account{Plan: a.Plan}
 		}
 	}
 	if len(a.parked) > 0 {

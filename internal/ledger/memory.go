@@ -6,7 +6,6 @@ import (
 	"hash/maphash"
 	"maps"
 	"math/bits"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,75 +23,57 @@ const (
 // Memory is the ledger of one process. It is safe for concurrent use.
 type Memory struct {
 	Watchers // never told anything
-	clock    func() time.Time
+	clock    clock
 
 	seed     maphash.Seed
 	sweeping atomic.Bool // a sweep is due
 	shards   [shards]shard
-	latest   atomic.Int64
 
 	describing sync.Mutex
 	catalog    map[string]string
 	described  map[string]bool // catalogs' digests
 }
 
-// A shard has the accounts of some subjects, so that their calls do not wait for others'.
-type shard struct {
-	mu       sync.Mutex
-	accounts map[Key]*entry
-	peak     int      // the size that the map has room for
-	_        [40]byte // fills a cache line
+// NewMemory returns an empty ledger that runs on the system's clock.
+func NewMemory() *Memory {
+	m := NewMemoryOn(time.Now)
+	m.clock.coast = time.Millisecond
+	return m
 }
 
-type entry struct {
-	Account
-	rule     *Rule // the last one applied
-	seededAt int64 // see Op.Offline
+// NewMemoryOn returns an empty ledger that reads wall at every step.
+func NewMemoryOn(wall func() time.Time) *Memory {
+	return &Memory{clock: clock{wall: wall, began: time.Now()}, seed: maphash.MakeSeed(), catalog: map[string]string{}, described: map[string]bool{}}
 }
-
-// NewMemory returns an empty ledger that runs on clock.
-func NewMemory(clock func() time.Time) *Memory {
-	return &Memory{clock: clock, seed: maphash.MakeSeed(), catalog: map[string]string{}, described: map[string]bool{}}
-}
-
-// now returns the ledger's time, which never moves back, given the clock's.
-func (m *Memory) now(clock int64) int64 {
-	for {
-		if latest := m.latest.Load(); clock <= latest || m.latest.CompareAndSwap(latest, clock) {
-			return max(clock, latest)
-		}
-	}
-}
-
-func (m *Memory) shardOf(d *Draw) uint64 { return maphash.String(m.seed, d.Subject) % shards }
 
 // Apply carries out op. It cannot fail.
 func (m *Memory) Apply(_ context.Context, op *Op) error {
-	now := m.clock().UnixMicro()
-	var few [8]*shard
-	in, set := few[:0], uint64(0)
+	var few [8]uint64
+	hashes, set, now := few[:0], uint64(0), m.clock.now()
 	for i := range op.Draws {
-		n := m.shardOf(&op.Draws[i])
-		in, set = append(in, &m.shards[n]), set|1<<n
+		hash := maphash.String(m.seed, op.Draws[i].Subject)
+		hashes, set = append(hashes, hash), set|1<<(hash%shards)
 	}
 	for rest := set; rest != 0; rest &= rest - 1 { // in order, so that there is no deadlock
-		m.shards[bits.TrailingZeros64(rest)].mu.Lock()
+		now = m.shards[bits.TrailingZeros64(rest)].lock(now)
 	}
-	m.apply(op, in, m.now(now))
+	m.apply(op, hashes, now)
 	for rest := set; rest != 0; rest &= rest - 1 {
-		m.shards[bits.TrailingZeros64(rest)].mu.Unlock()
+		s := &m.shards[bits.TrailingZeros64(rest)]
+		s.latest = now
+		s.mu.Unlock()
 	}
 	return nil
 }
 
-func (m *Memory) apply(op *Op, in []*shard, now int64) {
+func (m *Memory) apply(op *Op, hashes []uint64, now int64) {
 	var few [8]*entry
 	entries := few[:0]
 	op.Admitted, op.Shadowed = op.Verb == Admit || op.Verb == Adjust, 0
 	noted, stale := false, false
 	for i := range op.Draws {
 		d := &op.Draws[i]
-		e := m.open(in[i], d, now, op.Verb != Read && (op.Verb != Admit || d.Rule.Kind != Pause))
+		e := m.open(d, hashes[i], now, op.Verb != Read && (op.Verb != Admit || d.Rule.Kind != Pause))
 		if op.Offline && op.Verb == Admit && d.Booked > e.seededAt && d.Rule.Counts() {
 			e.seed(d)
 		}
@@ -141,29 +122,28 @@ func (e *entry) seed(d *Draw) {
 }
 
 // open returns d's account, up to date.
-func (m *Memory) open(s *shard, d *Draw, now int64, keep bool) *entry {
-	e := s.accounts[d.Key()]
+func (m *Memory) open(d *Draw, hash uint64, now int64, keep bool) *entry {
+	s := &m.shards[hash%shards]
+	e := s.find(d, hash)
 	if e == nil {
 		e = &entry{}
 		if keep {
-			if s.accounts == nil {
-				s.accounts = map[Key]*entry{}
-			}
-			// The subject may be a slice of something large, such as a request.
-			s.accounts[Key{d.Rule.ID, strings.Clone(d.Subject)}] = e
-			s.peak = max(s.peak, len(s.accounts))
+			s.insert(d, hash, e)
 			m.scheduleSweep(0)
 		}
 	}
-	if c := d.Rule.Catalog; e.rule != d.Rule && c != nil {
-		m.describe(c)
+	if e.rule != d.Rule {
+		e.rule = d.Rule
+		m.describe(d.Rule.Catalog)
 	}
-	e.rule = d.Rule
 	d.Rule.Advance(&e.Account, now)
 	return e
 }
 
 func (m *Memory) describe(c *Catalog) {
+	if c == nil {
+		return
+	}
 	m.describing.Lock()
 	defer m.describing.Unlock()
 	if !m.described[c.Digest] {
@@ -190,17 +170,12 @@ func (m *Memory) sweep() {
 	left := 0
 	for i := range m.shards {
 		s := &m.shards[i]
-		s.mu.Lock()
-		now := m.now(m.clock().UnixMicro())
-		for key, e := range s.accounts {
+		now := s.lock(m.clock.now())
+		s.walk(func(e *entry) bool {
 			a := e.Account
-			if e.rule.Advance(&a, now); a.Empty() {
-				delete(s.accounts, key)
-			}
-		}
-		if len(s.accounts) < s.peak/4 { // a map never shrinks by itself
-			s.accounts, s.peak = maps.Collect(maps.All(s.accounts)), len(s.accounts)
-		}
+			e.rule.Advance(&a, now)
+			return !a.Empty()
+		})
 		s.mu.Unlock()
 	}
 	m.sweeping.Store(false)
@@ -231,15 +206,15 @@ func (m *Memory) Scan(_ context.Context, scan *Scan) error {
 	var all []Stored
 	for i := range m.shards {
 		s := &m.shards[i]
-		s.mu.Lock()
-		now := m.now(m.clock().UnixMicro())
-		for key, e := range s.accounts {
-			if found := (Stored{scan.RuleFor(key.Rule, e.Plan), key.Subject, e.Account}); found.Rule != nil {
+		now := s.lock(m.clock.now())
+		s.walk(func(e *entry) bool {
+			if found := (Stored{scan.RuleFor(e.key.Rule, e.Plan), e.key.Subject, e.Account}); found.Rule != nil {
 				if found.Rule.Advance(&found.Account, now); !found.Empty() {
 					all = append(all, found)
 				}
 			}
-		}
+			return true
+		})
 		s.mu.Unlock()
 		for _, found := range all {
 			if err := scan.Visit(found); err != nil {

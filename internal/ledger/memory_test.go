@@ -1,0 +1,53 @@
+package ledger
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestClockFollowsTheWallAndNeverGoesBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var step time.Duration
+		c := &NewMemory().clock
+		c.wall = func() time.Time { return time.Now().Add(step) }
+		start := c.now()
+		after := func(d time.Duration) time.Duration {
+			time.Sleep(d)
+			return time.Duration(c.now()-start) * time.Microsecond
+		}
+		assert.Equal(t, 400*time.Microsecond, after(400*time.Microsecond))
+		step = time.Hour
+		assert.Equal(t, time.Hour+time.Millisecond, after(600*time.Microsecond))
+		step = 0
+		assert.Equal(t, time.Hour+time.Millisecond, after(time.Minute))
+		assert.Equal(t, time.Hour+time.Millisecond, after(time.Microsecond))
+		assert.Equal(t, 61*time.Minute+1001*time.Microsecond, after(time.Hour))
+	})
+}
+
+func TestSubjectsWithOneHashStayApart(t *testing.T) {
+	const hash = 7
+	var s shard
+	rule := new(Rule)
+	for i, subject := range []string{"a", "b", "c"} {
+		s.insert(&Draw{Rule: rule, Subject: subject}, hash, &entry{Account: Account{Spent: int64(i + 1)}})
+	}
+	spent := func() (all []int64) {
+		for _, subject := range []string{"a", "b", "c", "d"} {
+			if e := s.find(&Draw{Rule: rule, Subject: subject}, hash); e != nil {
+				all = append(all, e.Spent)
+			}
+		}
+		return all
+	}
+	assert.Equal(t, []int64{1, 2, 3}, spent())
+	s.walk(func(e *entry) bool { return e.Spent != 2 })
+	assert.Equal(t, []int64{1, 3}, spent())
+	s.walk(func(e *entry) bool { return e.Spent != 3 })
+	assert.Equal(t, []int64{1}, spent())
+	s.walk(func(*entry) bool { return false })
+	assert.Empty(t, s.accounts)
+}

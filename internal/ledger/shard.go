@@ -1,0 +1,77 @@
+package ledger
+
+import (
+	"encoding/binary"
+	"maps"
+	"strings"
+	"sync"
+)
+
+// A shard has the accounts of some subjects, so that their calls do not wait for others'.
+type shard struct {
+	mu     sync.Mutex
+	latest int64
+	// An account is under the hash that chose its shard, so that there is no need for
+	// another, and the map's slots are small.
+	accounts map[uint64]*entry
+	peak     int      // the size that the map has room for
+	_        [32]byte // fills a cache line
+}
+
+type entry struct {
+	Account
+	key      Key
+	rule     *Rule  // the last one applied
+	next     *entry // with the same hash
+	seededAt int64  // see Op.Offline
+}
+
+// lock returns the time for s's accounts, which never moves back, given the clock's.
+func (s *shard) lock(clock int64) int64 {
+	s.mu.Lock()
+	s.latest = max(s.latest, clock)
+	return s.latest
+}
+
+func slot(d *Draw, subject uint64) uint64 { return subject ^ binary.LittleEndian.Uint64(d.Rule.ID[:]) }
+
+// find returns d's account, or nil, given its subject's hash.
+func (s *shard) find(d *Draw, hash uint64) *entry {
+	e := s.accounts[slot(d, hash)]
+	for e != nil && (e.key.Rule != d.Rule.ID || e.key.Subject != d.Subject) {
+		e = e.next
+	}
+	return e
+}
+
+func (s *shard) insert(d *Draw, hash uint64, e *entry) {
+	if s.accounts == nil {
+		s.accounts = map[uint64]*entry{}
+	}
+	// The subject may be a slice of something large, such as a request.
+	e.key, e.next = Key{d.Rule.ID, strings.Clone(d.Subject)}, s.accounts[slot(d, hash)]
+	s.accounts[slot(d, hash)] = e
+	s.peak = max(s.peak, len(s.accounts))
+}
+
+// walk visits every account, and forgets those that are not to be kept.
+func (s *shard) walk(keep func(*entry) bool) {
+	for at, was := range s.accounts {
+		first := was
+		for link := &first; *link != nil; {
+			if e := *link; keep(e) {
+				link = &e.next
+			} else {
+				*link = e.next
+			}
+		}
+		if first == nil {
+			delete(s.accounts, at)
+		} else if first != was {
+			s.accounts[at] = first
+		}
+	}
+	if len(s.accounts) < s.peak/4 { // a map never shrinks by itself
+		s.accounts, s.peak = maps.Collect(maps.All(s.accounts)), len(s.accounts)
+	}
+}
