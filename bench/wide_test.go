@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 	"sync"
@@ -84,6 +85,79 @@ func BenchmarkWideLimits(b *testing.B) {
 	wide(b, "refusals", 64, func(b *testing.B, s budget.Store) work {
 		l := impatient(b, s, budget.Limit{Name: "one", Per: budget.User, Max: budget.Requests(1), Window: budget.Daily()})
 		return func(ctx context.Context, _ string) error { return unlessExceeded(l.Take(ctx)) }
+	})
+}
+
+// BenchmarkWideUses times the metered call as services vary it.
+func BenchmarkWideUses(b *testing.B) {
+	const callers = 256
+	wide(b, "plain", callers, func(b *testing.B, s budget.Store) work { return metered(limiter(b, s, three...)) })
+	wide(b, "1,000 users", callers, func(b *testing.B, s budget.Store) work {
+		do := metered(limiter(b, s, three...))
+		_, contexts := population()
+		for _, ctx := range contexts[:1000] {
+			require.NoError(b, do(ctx, ""))
+		}
+		time.Sleep(5 * time.Second) // for the sweep to come round
+		return func(context.Context, string) error { return do(contexts[rand.N(1000)], "") }
+	})
+	wide(b, "with a deadline", callers, func(b *testing.B, s budget.Store) work {
+		do := metered(limiter(b, s, three...))
+		return func(ctx context.Context, user string) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			return do(ctx, user)
+		}
+	})
+	wide(b, "with a hook", callers, func(b *testing.B, s budget.Store) work {
+		l, err := budget.NewLimiter(budget.Config{Store: s, Name: "api", Limits: three, OnEvent: func(budget.Event) {}})
+		require.NoError(b, err)
+		return metered(l)
+	})
+	wide(b, "sized to fit", callers, func(b *testing.B, s budget.Store) work {
+		l := limiter(b, s, three...)
+		output := budget.Range{Min: 100, Ample: 16_000, Max: 128_000, Cost: func(n int64) []budget.Amount { return []budget.Amount{budget.UnitUSD.Of(n * 1e4)} }}
+		return func(ctx context.Context, _ string) error {
+			hold, _, err := l.ReserveRange(ctx, output)
+			if err != nil {
+				return err
+			}
+			return hold.Settle(ctx, budget.USD(0.01))
+		}
+	})
+	wide(b, "with a key", callers, func(b *testing.B, s budget.Store) work {
+		l := limiter(b, s, three...)
+		return func(ctx context.Context, _ string) error {
+			hold, err := l.ReserveOnce(ctx, strconv.FormatUint(rand.Uint64(), 36), budget.USD(0.02))
+			if err != nil {
+				return err
+			}
+			return hold.Settle(ctx, budget.USD(0.01))
+		}
+	})
+	wide(b, "one in 100 refused", callers, func(b *testing.B, s budget.Store) work {
+		l := limiter(b, s, three...)
+		do := metered(l)
+		return func(ctx context.Context, user string) error {
+			if strings.HasSuffix(user, "00") {
+				return unlessExceeded(l.Take(ctx, budget.USD(1e5)))
+			}
+			return do(ctx, user)
+		}
+	})
+	wide(b, "one in 100 estimated", callers, func(b *testing.B, s budget.Store) work {
+		l := limiter(b, s, three...)
+		do := metered(l)
+		return func(ctx context.Context, user string) error {
+			if !strings.HasSuffix(user, "00") {
+				return do(ctx, user)
+			}
+			hold, err := l.Reserve(ctx, budget.USD(0.02))
+			if err != nil {
+				return err
+			}
+			return hold.Estimate(ctx)
+		}
 	})
 }
 
