@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -25,13 +26,21 @@ import (
 // wide runs do on a server of its own, and reports its rate and its slowest script.
 func wide(b *testing.B, name string, callers int, prepare func(*testing.B, budget.Store) work) {
 	b.Run(name, func(b *testing.B) {
-		client := redistest.Start(b, "--slowlog-log-slower-than", "500", "--slowlog-max-len", "100000").Client()
+		client := timedServer(b)
 		do := prepare(b, open(b, client))
-		run(b, client, callers, do)
+		run(b, client, callers, turn, do)
 		require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
-		b.ReportMetric(run(b, client, callers, do).rate, "calls/s")
+		b.ReportMetric(run(b, client, callers, turn, do).rate, "calls/s")
 		reportScripts(b, client)
 	})
+}
+
+// timedServer logs slow scripts. The log has elapsed time, so Go leaves it a core: with
+// none free, a single HMGET was logged at 4 ms.
+func timedServer(b *testing.B) *redis.Client {
+	procs := runtime.GOMAXPROCS(max(runtime.NumCPU()-1, 1))
+	b.Cleanup(func() { runtime.GOMAXPROCS(procs) })
+	return redistest.Start(b, "--slowlog-log-slower-than", "500", "--slowlog-max-len", "100000").Client()
 }
 
 func reportScripts(b *testing.B, client *redis.Client) {
@@ -191,7 +200,7 @@ func BenchmarkWideWaiters(b *testing.B) {
 func BenchmarkWideUsers(b *testing.B) {
 	for _, n := range []int{100_000, 1_000_000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			client := redistest.Start(b, "--slowlog-log-slower-than", "500", "--slowlog-max-len", "100000").Client()
+			client := timedServer(b)
 			memory := func() float64 {
 				bytes, err := strconv.ParseFloat(client.InfoMap(b.Context(), "memory").Item("Memory", "used_memory_dataset"), 64)
 				require.NoError(b, err)
@@ -225,7 +234,7 @@ func BenchmarkWideCluster(b *testing.B) {
 	store := open(b, cluster)
 	monthly := three[2]
 	monthly.Sync = 100 * time.Millisecond
-	race(b, masters[0].Client(), "Three masters", 256,
+	race(b, masters[0].Client(), "Three masters", 256, turn,
 		contender{"Take", take(limiter(b, store, bucket))},
 		contender{"metered", metered(limiter(b, store, three...))},
 		contender{"metered, with slices", metered(limiter(b, store, three[0], three[1], monthly))})
