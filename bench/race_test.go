@@ -16,9 +16,6 @@ const (
 	// raceTime is each contender's, after a first turn to warm up.
 	raceTime = 2800 * time.Millisecond
 	turn     = 400 * time.Millisecond
-	// A lone caller's round trip can double for tenths of a second, as the kernel moves
-	// it on and off Redis's core. Short turns give all contenders the same share of that.
-	loneTurn = 10 * time.Millisecond
 )
 
 type contender struct {

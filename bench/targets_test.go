@@ -29,10 +29,12 @@ func BenchmarkTargets(b *testing.B) {
 	}}
 	for _, callers := range []int{1, 64, 256} {
 		b.Run(fmt.Sprint("redis-", callers), func(b *testing.B) {
-			each := map[bool]time.Duration{true: loneTurn, false: turn}[callers == 1]
-			r := race(b, client, "Redis", callers, each, slices.Concat(ours, rivals, []contender{thrice})...)
+			r := race(b, client, "Redis", callers, turn, slices.Concat(ours, rivals, []contender{thrice})...)
 			report(fmt.Sprintf("Take over the fastest peer; callers: %d", callers), r["Take"].over(fastest(r, rivals), perSecond), map[bool]string{true: "2"}[callers > 1])
 			if callers == 1 {
+				// A lone round trip doubles and halves, for many turns' time, as the kernel moves
+				// the caller off and onto Redis's core. Only the briefest turns share that fairly.
+				r = race(b, client, "Redis, in turns of 1 ms", 1, time.Millisecond, ours[1], thrice)
 				report("Metered p50 over redis_rate's for three limits; callers: 1", r["metered"].over(r[thrice.name], p50), "below 1")
 				return
 			}
@@ -69,7 +71,7 @@ func BenchmarkTargets(b *testing.B) {
 		}
 	})
 	b.Run("sdk", func(b *testing.B) {
-		r := race(b, client, "openai-go", 1, loneTurn, sdkCalls(b, client)...)
+		r := race(b, client, "openai-go", 1, 10*time.Millisecond, sdkCalls(b, client)...)
 		report("What the transport adds to openai-go's p50, over a direct call's", r["Redis"].over(r["direct"], p50)-1, "below 0.625")
 		report("What two bare PINGs add to it", r["two PINGs"].over(r["direct"], p50)-1, "")
 	})

@@ -22,10 +22,10 @@ const (
 func (s *sender) try() time.Duration { return min(s.opts.Timeout/16, longestTry) }
 
 // refreshDirect copies the client, with any hooks that it has been given since, under
-// a short timeout. A Cluster client has no such copy, and one that heeds maintenance
-// notices lengthens its timeouts by itself.
+// a short timeout. A Cluster client has no such copy, one may be set never to touch its
+// sockets' deadlines, and one that heeds maintenance notices lengthens them by itself.
 func (s *sender) refreshDirect() {
-	if client, ok := s.client.(*redis.Client); ok {
+	if client, ok := s.client.(*redis.Client); ok && min(client.Options().ReadTimeout, client.Options().WriteTimeout) >= 0 {
 		s.direct = client.WithTimeout(s.try())
 		if c := s.direct.Options().MaintNotificationsConfig; c != nil && c.Mode != maintnotifications.ModeDisabled {
 			s.direct = nil

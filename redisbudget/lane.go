@@ -2,7 +2,6 @@ package redisbudget
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,9 +18,6 @@ const (
 	sweepEvery = time.Second
 	// sweepRest is the pause between sweeps that find plenty to delete.
 	sweepRest = 5 * time.Millisecond
-	// largeBatch is the draws at which a script's fixed cost stops mattering.
-	largeBatch    = maxDraws / 2
-	longestLinger = time.Millisecond
 )
 
 // A lane carries ops to Redis in order, one batch at a time. Ops that arrive
@@ -175,151 +171,4 @@ func (l *lane) next() (b *batch, stopped bool) {
 		e.sent = e.verb == ledger.Settle || !e.gone && !b.over
 	}
 	return b, l.stopped
-}
-
-// deliver sends b until Redis answers; a nil b only renews the lease. The same
-// batch is the breaker's probe, because only its answer tells whether a copy
-// that timed out has run. It fails only if the lane is stopped in an outage.
-func (l *lane) deliver(b *batch) error {
-	if b == nil {
-		b = newBatch(new(contents))
-	}
-	for void := false; ; void = true {
-		if l.breaker.State() == gobreaker.StateOpen {
-			time.Sleep(openFor)
-		}
-		l.mu.Lock()
-		last := l.stopped
-		l.mu.Unlock()
-		err := l.guard(func() error { return l.sender.send(b, void, false) })
-
-		if err == nil {
-			l.answered(b)
-			return nil
-		}
-		l.mu.Lock()
-		b.end(err)
-		l.mu.Unlock()
-		if last {
-			return l.discard(b, err)
-		}
-		l.sender.mend(err)
-	}
-}
-
-// answered finishes with b. Whatever it can leave until the next batch is on its way, it
-// does, so that Redis and this process work at the same time.
-func (l *lane) answered(b *batch) {
-	if len(l.sender.views.owed) == 0 && l.waiting() < largeBatch {
-		l.wake(b)
-		l.linger(b)
-	}
-	if len(l.sender.views.owed) == 0 && l.waiting() > 0 {
-		l.sender.meanwhile = func() { l.finish(b) }
-	} else {
-		l.finish(b)
-	}
-}
-
-// linger waits until b's callers have run, so that those who come straight back share
-// the next script.
-func (l *lane) linger(b *batch) {
-	if len(b.entries) < 2 {
-		return
-	}
-	timer := time.NewTimer(longestLinger)
-	defer timer.Stop()
-	for b.users.Load() > 1 {
-		select {
-		case <-l.left:
-		case <-timer.C:
-			return
-		}
-	}
-}
-
-// waiting returns the draws in the next batch.
-func (l *lane) waiting() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queue) == 0 {
-		return 0
-	}
-	return len(l.queue[0].draws)
-}
-
-func (l *lane) finish(b *batch) {
-	l.wake(b)
-	l.sender.remember(b)
-	l.release(b)
-}
-
-// guard runs one exchange behind the breaker. A failure turns away all who wait.
-func (l *lane) guard(exchange func() error) error {
-	_, err := l.breaker.Execute(func() (struct{}, error) { return struct{}{}, exchange() })
-	l.mu.Lock()
-	was := l.cause
-	switch {
-	case err == nil:
-		l.cause = nil
-	case !errors.Is(err, gobreaker.ErrOpenState):
-		l.cause = unavailable(err)
-		for _, b := range l.queue {
-			b.end(l.cause)
-		}
-	}
-	cause := l.cause
-	l.down.Store(cause != nil)
-	l.mu.Unlock()
-
-	if log, key := l.sender.opts.Logger, l.sender.keys[0]; was == nil && cause != nil {
-		l.sender.watchers.Tell(ledger.News{Err: cause})
-		log.Error("costcap: Redis is unavailable", "key", key, "cause", err)
-	} else if was != nil && cause == nil {
-		l.sender.watchers.Tell(ledger.News{})
-		log.Info("costcap: Redis is back", "key", key)
-	}
-	return cause
-}
-
-// wake lets the callers of an answered batch go, once. It gives back what was admitted
-// for those who have left, and tells those who wait for a verdict.
-func (l *lane) wake(b *batch) {
-	if b.woken {
-		return
-	}
-	b.woken = true
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i := range b.entries {
-		if e := &b.entries[i]; e.admitted && (e.gone || b.over) {
-			op := undoing(b.drawsOf(e))
-			l.addLocked(&op, false)
-		} else if e.verdict != nil {
-			e.verdict <- e.expected
-		}
-	}
-	b.end(nil)
-}
-
-// discard empties the queue, and reports the settlements in it and in out.
-func (l *lane) discard(out *batch, cause error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	n := 0
-	for _, b := range append(l.queue, out) {
-		for _, e := range b.entries {
-			if e.verb == ledger.Settle {
-				n++
-			}
-			if e.verdict != nil {
-				close(e.verdict)
-			}
-		}
-	}
-	if l.queue, l.sender.views.owed = nil, nil; n == 0 {
-		l.signal()
-		return nil
-	}
-	return fmt.Errorf("redisbudget: %d settlements were not written, so their holds will be charged as estimates: %w", n, cause)
 }

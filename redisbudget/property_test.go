@@ -76,6 +76,7 @@ func TestStoresAgreeAndStayWithinTheCap(t *testing.T) {
 		var limits []budget.Limit
 		for i := range rapid.IntRange(1, 3).Draw(t, "limits") {
 			drawn = append(drawn, drawLimit(t, fmt.Sprint(i), scale))
+			drawn[i].Shadow = rapid.IntRange(0, 7).Draw(t, "shadow") == 5 && scale < 1e9 // nothing keeps its count below 2^53
 			limits = append(limits, drawn[i].Limit)
 		}
 		// Two processes share the Redis; the memory store stands for both.
@@ -129,8 +130,25 @@ func TestStoresAgreeAndStayWithinTheCap(t *testing.T) {
 			}
 		}
 		t.Repeat(map[string]func(*rapid.T){
-			"take":     func(t *rapid.T) { admit(t, false) },
-			"reserve":  func(t *rapid.T) { admit(t, true) },
+			"take":    func(t *rapid.T) { admit(t, false) },
+			"reserve": func(t *rapid.T) { admit(t, true) },
+			"fit": func(t *rapid.T) {
+				u := &use{user: users.Draw(t, "user"), taken: now, ended: now, open: true}
+				each := rapid.Int64Range(0, scale/8+1).Draw(t, "price")
+				r := budget.Range{Min: 1, Ample: rapid.Int64Range(1, 64).Draw(t, "ample"), Max: 64, Cost: func(n int64) []budget.Amount {
+					return []budget.Amount{budget.UnitUSD.Of(n * each)}
+				}}
+				var sizes [2]int64
+				var errs [2]error
+				u.holds = make([]*budget.Hold, 2)
+				for i, l := range []*budget.Limiter{model, processes.Draw(t, "process")} {
+					u.holds[i], sizes[i], errs[i] = l.ReserveRange(u.user, r)
+				}
+				require.Equal(t, sizes[0], sizes[1])
+				if require.Equal(t, errs[0], errs[1]); errs[0] == nil {
+					u.worst, uses = sizes[0]*each, append(uses, u)
+				}
+			},
 			"settle":   func(t *rapid.T) { end(t, true, (*budget.Hold).Settle) },
 			"estimate": func(t *rapid.T) { end(t, false, (*budget.Hold).Estimate) },
 			"tie": func(t *rapid.T) {
@@ -200,7 +218,7 @@ func TestStoresAgreeAndStayWithinTheCap(t *testing.T) {
 			},
 		})
 		for _, l := range drawn {
-			if honest {
+			if honest && !l.Shadow {
 				checkCap(t, l, uses)
 			}
 		}

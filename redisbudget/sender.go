@@ -67,7 +67,8 @@ func (s *sender) newLease() {
 }
 
 // send has b applied, or learns that it was. If void, its callers have left: it
-// goes with its settlements alone, but an earlier copy's verdicts still count.
+// goes with its settlements alone, but an earlier copy's verdicts still count. If
+// direct, it is a caller's try.
 func (s *sender) send(b *batch, void, direct bool) error {
 	timeout, eval := s.opts.Timeout, s.eval
 	if direct {

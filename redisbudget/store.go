@@ -24,7 +24,8 @@ type Options struct {
 	// default is "costcap".
 	Prefix string
 	// Timeout is how long a call waits for Redis, whatever the client's own
-	// timeouts are. The default is 750ms.
+	// timeouts are. The default is 750ms. If Redis stalls, one call may notice a
+	// cancelled context about 50ms late.
 	Timeout time.Duration
 	// Lease is how long after a process was last heard from its holds become
 	// estimates. A live process renews it. The default is 30s; the least, 100ms.

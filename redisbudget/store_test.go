@@ -188,11 +188,21 @@ func TestStoredFormatV1(t *testing.T) {
 	client := redistest.Start(t).Client()
 	w := redisWorld(t, client)
 	l := limiter(t, w.open(Options{}), perUser(usd(5), budget.Daily()))
-	require.NoError(t, l.Take(alice, usd(1.25)))
-	key := strings.Split(w.keys[0], ":")[0] + ":v1:{pv}"
-	stored := map[string]string{}
-	for field, record := range client.HGetAll(alice, key).Val() {
-		stored[field] = hex.EncodeToString([]byte(record))
+	stores := func(want string) {
+		t.Helper()
+		stored := client.HGetAll(alice, strings.Split(w.keys[0], ":")[0]+":v1:{pv}").Val()
+		assert.Len(t, stored, 1)
+		assert.Regexp(t, "^"+want+"$", hex.EncodeToString([]byte(stored["yP_AQCCValice"])))
 	}
-	assert.Equal(t, map[string]string{"yP_AQCCValice": "0000d058326f1b4300401d1d0a6f1b43000000205fa0d24100000000000000000000000000000000"}, stored)
+	const (
+		head           = "0000d058326f1b4300401d1d0a6f1b43000000205fa0d24100000000000000000000000000000000"
+		zero, one, two = "0000000000000000", "0000000065cdcd41", "0000000065cddd41" // dollars
+		lease, time    = "\\w{24}", "\\w{16}"
+	)
+	require.NoError(t, l.Take(alice, usd(1.25)))
+	stores(head)
+	reserve(t, l, usd(1))
+	stores(head + one + lease)
+	reserve(t, limiter(t, w.open(Options{}), perUser(usd(5), budget.Daily())), usd(1))
+	stores(head + two + time + lease + one + zero + lease + one + zero)
 }

@@ -20,8 +20,8 @@ type view struct {
 	owed            bool // Redis lost it, and it has yet to be handed in
 }
 
-// A generation has views by a seeded 64-bit hash of their keys. Comparing the keys
-// themselves was a quarter of a call's time in Go, in cache misses.
+// A generation has views by a seeded 64-bit hash of their keys, since comparing the keys
+// costs cache misses. A collision would matter only to a restore.
 type generation map[uint64]view
 
 // views remembers accounts, to put them back if Redis loses them: the shared ones
