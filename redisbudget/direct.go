@@ -13,24 +13,33 @@ import (
 // it, so it tries only briefly, and then leaves the batch to the lane to send again.
 
 const (
-	// nearby is the slowest last round trip after which that is worth doing.
-	nearby = time.Millisecond
 	// longestTry bounds each of the client's steps in a caller's try.
 	longestTry = 50 * time.Millisecond
+	// nearby is how many of the last round trip a try must have room for. One that runs
+	// out costs a connection.
+	nearby = 50
 )
 
 func (s *sender) try() time.Duration { return min(s.opts.Timeout/16, longestTry) }
 
 // refreshDirect copies the client, with any hooks that it has been given since, under
-// a short timeout. A Cluster client has no such copy, one may be set never to touch its
-// sockets' deadlines, and one that heeds maintenance notices lengthens them by itself.
+// a short timeout. A Cluster client has no such copy.
 func (s *sender) refreshDirect() {
-	if client, ok := s.client.(*redis.Client); ok && min(client.Options().ReadTimeout, client.Options().WriteTimeout) >= 0 {
-		s.direct = client.WithTimeout(s.try())
-		if c := s.direct.Options().MaintNotificationsConfig; c != nil && c.Mode != maintnotifications.ModeDisabled {
-			s.direct = nil
-		}
+	client, ok := s.client.(*redis.Client)
+	if !ok || min(client.Options().ReadTimeout, client.Options().WriteTimeout) < 0 { // it must not touch deadlines
+		return
 	}
+	if s.direct = client.WithTimeout(s.try()); !bounded(s.direct.Options()) {
+		s.direct = nil
+	}
+}
+
+// bounded reports whether a client's timeouts cover all that a command waits for. They
+// do not cover callbacks, and maintenance notices lengthen them.
+func bounded(o *redis.Options) bool {
+	return o.OnConnect == nil && o.Limiter == nil &&
+		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil &&
+		(o.MaintNotificationsConfig == nil || o.MaintNotificationsConfig.Mode == maintnotifications.ModeDisabled)
 }
 
 func (s *sender) evalDirect(ctx context.Context, script *redis.Script, keys []string, args ...any) (*redis.Cmd, error) {
@@ -38,7 +47,7 @@ func (s *sender) evalDirect(ctx context.Context, script *redis.Script, keys []st
 	return cmd, cmd.Err()
 }
 
-// hasTime reports whether a try is sure to end well before ctx's deadline.
+// hasTime reports whether a try should end well before ctx's deadline.
 func hasTime(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return !ok || time.Until(deadline) > 4*longestTry
@@ -49,26 +58,33 @@ func (l *lane) claimLocked() bool {
 	if len(l.queue) > 0 || l.cause != nil || !l.turn.TryLock() {
 		return false
 	}
-	if s := l.sender; s.direct == nil || s.took > nearby || l.unsure != nil || len(s.views.owed) > 0 {
+	if s := l.sender; s.direct == nil || s.took > s.try()/nearby || l.unsure != nil || len(s.views.owed) > 0 {
 		l.turn.Unlock()
 		return false
 	}
 	return true
 }
 
-// lead sends the queue's first batch in the turn that its caller has claimed.
+// lead sends the batch that its caller began, in the turn that it has claimed.
 func (l *lane) lead() {
-	s := l.sender
-	defer func() { // even if one of the client's hooks panics
+	s, returned := l.sender, false
+	b, _ := l.next()
+	defer func() {
+		if !returned { // one of the client's hooks panicked
+			l.mu.Lock()
+			b.entries[0].gone = true
+			l.mu.Unlock()
+			l.release(b)
+		}
 		if l.unsure != nil || len(s.views.owed) > 0 || len(s.undescribed) > 0 {
 			l.signal()
 		}
 		l.turn.Unlock()
 	}()
-	b, _ := l.next()
 	l.unsure = b
 	if s.send(b, false, true) == nil {
 		l.unsure = nil
 		l.finish(b)
 	}
+	returned = true
 }

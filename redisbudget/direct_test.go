@@ -111,6 +111,35 @@ func TestClientWithoutDeadlinesGetsNone(t *testing.T) {
 	}
 }
 
+func TestCallerDoesNotSendWhatItCouldNotBound(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	for name, c := range map[string]struct {
+		client redis.Options
+		store  Options
+		took   time.Duration
+		want   bool
+	}{
+		"by default":            {took: 500 * time.Microsecond, want: true},
+		"far from Redis":        {took: 2 * time.Millisecond},
+		"with a short Timeout":  {store: Options{Timeout: 5 * time.Millisecond}, took: 500 * time.Microsecond},
+		"fetching credentials":  {client: redis.Options{CredentialsProvider: func() (_, _ string) { return }}},
+		"with work to do first": {client: redis.Options{OnConnect: func(context.Context, *redis.Conn) error { return nil }}},
+	} {
+		c.client.Addr = server.Addr
+		client := redis.NewClient(&c.client)
+		require.NoError(t, client.Ping(alice).Err())
+		l := openStore(t, client, c.store).lanes[0]
+		l.sender.refreshDirect()
+		l.sender.took = c.took
+		if assert.Equal(t, c.want, l.claimLocked(), name); !l.turn.TryLock() && !c.want {
+			t.Errorf("%s: the turn was kept", name)
+		}
+		l.turn.Unlock()
+		require.NoError(t, client.Close())
+	}
+}
+
 func TestHookThatPanicsInACallerLeavesTheStoreInStep(t *testing.T) {
 	t.Parallel()
 	_, l, hook := trapped(t)
@@ -121,5 +150,6 @@ func TestHookThatPanicsInACallerLeavesTheStoreInStep(t *testing.T) {
 		panic(send())
 	})
 	require.NoError(t, l.Take(alice, budget.Requests(100)))
-	assert.Equal(t, calls+100, balance(t, l).Spent.Int64())
+	require.Eventually(t, func() bool { return balance(t, l).Spent.Int64() == calls-1+100 }, 10*time.Second, 10*time.Millisecond,
+		"what was admitted for the caller that panicked is given back")
 }

@@ -143,28 +143,34 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 
 // addLocked wakes the lane for a new batch, unless that is led by its caller.
 func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
+	var b *batch
 	if n := len(l.queue); n > 0 {
-		b := l.queue[n-1]
-		if len(b.draws)+len(op.Draws) <= maxDraws && len(b.entries) < maxDraws && (!b.over || l.cause != nil) {
-			return b, b.add(op)
+		b = l.queue[n-1]
+	}
+	if b == nil || len(b.draws)+len(op.Draws) > maxDraws || len(b.entries) >= maxDraws || b.over && l.cause == nil {
+		b = newBatch(l.spare.Get().(*contents))
+		if b.users.Store(1); l.cause != nil {
+			b.end(l.cause)
+		}
+		if l.queue = append(l.queue, b); !led {
+			l.signal()
 		}
 	}
-	b := newBatch(l.spare.Get().(*contents))
-	if b.users.Store(1); l.cause != nil {
-		b.end(l.cause)
-	} else if !led { // that one is first in line, so the sender's timeout is enough
-		// A little after the sender's own timeout, so that callers of a failing
-		// Redis learn the cause, and find the breaker open when they return.
-		b.timer = time.AfterFunc(l.timeout+l.timeout/8, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			b.end(fmt.Errorf("%w: Redis is too slow for this load: no answer within %v", budget.ErrUnavailable, l.timeout))
-		})
-	}
-	if l.queue = append(l.queue, b); !led {
-		l.signal()
+	// A leader is first in line, so the sender's timeout is enough for it.
+	if b.timer == nil && !b.over && !led {
+		b.timer = l.expire(b)
 	}
 	return b, b.add(op)
+}
+
+// expire ends b a little after the sender's own timeout, so that callers of a failing
+// Redis learn the cause, and find the breaker open when they return.
+func (l *lane) expire(b *batch) *time.Timer {
+	return time.AfterFunc(l.timeout+l.timeout/8, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		b.end(fmt.Errorf("%w: Redis is too slow for this load: no answer within %v", budget.ErrUnavailable, l.timeout))
+	})
 }
 
 // release is called by each of b's users when it is done. A later batch gets the slices.

@@ -24,8 +24,9 @@ type Options struct {
 	// default is "costcap".
 	Prefix string
 	// Timeout is how long a call waits for Redis, whatever the client's own
-	// timeouts are. The default is 750ms. If Redis stalls, one call may notice a
-	// cancelled context about 50ms late.
+	// timeouts are. The default is 750ms. A lone call may run the client's hooks on
+	// its own goroutine, so they must heed their context; and if Redis stalls just
+	// then, it notices a cancellation about 50ms late.
 	Timeout time.Duration
 	// Lease is how long after a process was last heard from its holds become
 	// estimates. A live process renews it. The default is 30s; the least, 100ms.

@@ -21,13 +21,13 @@ type clock struct {
 }
 
 func (c *clock) now() int64 {
-	since := time.Since(c.began).Microseconds()
-	if since < c.until.Load() {
+	if since := time.Since(c.began).Microseconds(); since < c.until.Load() {
 		return since + c.offset.Load()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if wall := c.wall().UnixMicro(); wall >= c.latest {
+		since := time.Since(c.began).Microseconds() // read second, so that a pause makes it late and not early
 		c.latest = wall
 		c.offset.Store(wall - since)
 		c.until.Store(since + c.coast.Microseconds())

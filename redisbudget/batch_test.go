@@ -1,0 +1,114 @@
+package redisbudget
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/costcap/costcap/internal/ledger"
+	"github.com/costcap/costcap/internal/redistest"
+)
+
+// A batch must end as its ops would one by one, whether or not it is summed.
+func TestBatchIsItsOpsInOrder(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	summed := 0
+	rapid.Check(t, func(t *rapid.T) {
+		var rules []*ledger.Rule
+		for i := range rapid.IntRange(1, 4).Draw(t, "rules") {
+			rules = append(rules, &ledger.Rule{
+				ID:   ledger.ID{byte('a' + i)},
+				Kind: rapid.SampledFrom([]ledger.Kind{ledger.Bucket, ledger.Fixed, ledger.Sliding, ledger.InFlight}).Draw(t, "kind"),
+				Cap:  rapid.SampledFrom([]int64{5000, 300, 40}).Draw(t, "cap"), Span: 1e6, Refill: 7,
+			})
+		}
+		memory, redis, now := memoryWorld(t), redisWorld(t, client), noon
+		model := memory.open(Options{})
+		senders := []*sender{redis.open(Options{}).(*Store).lanes[0].sender, redis.open(Options{}).(*Store).lanes[0].sender}
+		var holds [2][][2]ledger.Op // by sender: in memory, and in Redis
+
+		for range 12 {
+			now = now.Add(time.Duration(rapid.Int64Range(0, 400_000).Draw(t, "step")) * time.Microsecond)
+			memory.set(now)
+			redis.set(now)
+			who := rapid.IntRange(0, 1).Draw(t, "sender")
+			ending := rapid.IntRange(0, len(holds[who])).Draw(t, "settlements")
+			ops := slices.Clone(holds[who][:ending]) // first, as sums take them
+			holds[who] = holds[who][ending:]
+			for i := range ops {
+				cost := rapid.Int64Range(0, 12).Draw(t, "cost")
+				for side := range ops[i] {
+					op := &ops[i][side]
+					op.Verb, op.Guarded = ledger.Settle, false
+					for j := range op.Draws {
+						op.Draws[j].Cost, op.Draws[j].Outcome = cost, ledger.Spent
+					}
+				}
+			}
+			for range rapid.IntRange(1, 20).Draw(t, "admissions") {
+				op := drawAdmission(t, rules)
+				twin := op
+				twin.Draws = slices.Clone(op.Draws)
+				ops = append(ops, [2]ledger.Op{op, twin})
+			}
+
+			b, s := newBatch(new(contents)), senders[who]
+			for i := range ops {
+				require.NoError(t, model.Apply(alice, &ops[i][0]))
+				b.add(&ops[i][1])
+				b.entries[i].sent, b.entries[i].show = true, true
+			}
+			s.heard(now.UnixMicro())
+			s.wary = 0
+			require.NoError(t, s.send(b, false, false))
+			if s.wary == 0 && b.accounts[0].sums != (sums{}) {
+				summed++
+			}
+			for i := range ops {
+				want, e := &ops[i][0], &b.entries[i]
+				require.Equal(t, want.Admitted, e.admitted)
+				if copy(ops[i][1].Draws, b.drawsOf(e)); e.admitted {
+					require.Equal(t, want.Shadowed, e.shadowed)
+				}
+				if e.admitted && want.Draws[0].Stage == ledger.Held {
+					holds[who] = append(holds[who], ops[i])
+				}
+			}
+			for _, d := range b.draws {
+				read := ledger.Op{Verb: ledger.Read, Draws: []ledger.Draw{{Rule: d.Rule, Subject: d.Subject}}}
+				require.NoError(t, model.Apply(alice, &read))
+				want := read.Draws[0].State
+				require.Equal(t, []int64{want.Spent, want.Held, want.Carry}, []int64{d.State.Spent, d.State.Held, d.State.Carry})
+			}
+		}
+		for _, s := range senders {
+			s.dismiss()
+		}
+	})
+	require.Greater(t, summed, 100, "batches that took the short way")
+}
+
+// drawAdmission shares the last of several rules among all users.
+func drawAdmission(t *rapid.T, rules []*ledger.Rule) ledger.Op {
+	op := ledger.Op{Guarded: rapid.Bool().Draw(t, "guarded")}
+	d := ledger.Draw{
+		Subject: fmt.Sprint(rapid.IntRange(0, 30).Draw(t, "user")),
+		Amount:  rapid.Int64Range(0, 10).Draw(t, "amount"),
+		Stage:   rapid.SampledFrom([]ledger.Stage{ledger.Held, ledger.Spent}).Draw(t, "stage"),
+	}
+	for i, rule := range rules {
+		if d.Rule = rule; i > 0 && i == len(rules)-1 {
+			d.Subject = ""
+		}
+		if op.Guarded {
+			d.Headroom, d.Shadow = rapid.Int64Range(0, 40).Draw(t, "headroom"), i == 1
+		}
+		op.Draws = append(op.Draws, d)
+	}
+	return op
+}
