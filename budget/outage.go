@@ -48,12 +48,8 @@ func newStandby(o Outage, limits []*limit) *standby {
 	for _, l := range limits {
 		part := &limit{config: l.config, limiter: l.limiter, name: l.name, per: l.per, unit: l.unit, key: l.key}
 		part.ID, part.Kind, part.Span, part.Period = l.ID, l.Kind, l.Span, l.Period
-		part.Cap, part.Refill = s.of(l.Cap), l.Refill
-		if l.unit == UnitRequests && l.Cap > 0 {
-			part.Cap = max(part.Cap, 1)
-		}
-		if l.Kind == ledger.Bucket && s.share < 1 {
-			part.Span = int64(min(math.Ceil(float64(l.Span)/s.share), 1<<45-1))
+		if part.Cap, part.Refill = s.capOf(l, l.Cap), l.Refill; l.Kind == ledger.Bucket {
+			part.Span = s.slowed(l.Span)
 		}
 		s.limits[l] = part
 	}
@@ -65,6 +61,31 @@ func (s *standby) of(n int64) int64 {
 		return 0
 	}
 	return int64(min(float64(n)*s.share, ledger.Most))
+}
+
+func (s *standby) capOf(l *limit, n int64) int64 {
+	if l.unit == UnitRequests && n > 0 {
+		return max(s.of(n), 1)
+	}
+	return s.of(n)
+}
+
+// slowed returns the time in which the share of a bucket refills as the whole does in span.
+func (s *standby) slowed(span int64) int64 {
+	return int64(min(math.Ceil(float64(span)/min(s.share, 1)), 1<<45-1))
+}
+
+// part returns the share of an account, and of an operator's terms for it.
+func (s *standby) part(l *limit, a *ledger.Account) (part ledger.Account) {
+	if s.share > 1 || l.Kind == ledger.InFlight {
+		return part
+	}
+	if part.Spent = s.of(l.Used(a) + a.Held); a.Terms != nil {
+		t := *a.Terms
+		t.Cap, t.Span, t.Extra = s.capOf(l, t.Cap), s.slowed(t.Span), s.of(t.Extra)
+		part.Terms = &t
+	}
+	return part
 }
 
 // apply asks the store to admit c, or else the standby.
@@ -88,11 +109,7 @@ func (c *call) apply(ctx context.Context) error {
 			if each.balance(&d.State).Blocked {
 				return err
 			}
-			var seen ledger.Account
-			if parts[i] = part; l.standby.share <= 1 && each.Kind != ledger.InFlight {
-				seen.Spent = l.standby.of(each.Used(&d.State) + d.State.Held)
-			}
-			d.State = seen
+			parts[i], d.State = part, l.standby.part(each, &d.State)
 		}
 	}
 	c.offline = &offline{limits: slices.Clone(c.limits)}

@@ -111,7 +111,8 @@ local function open(rule, record, plain)
       a[HELD], a[MINE] = held, held
     else
       a[HELD], a[CHECK], a[REST] = held, holders(record)
-      if turned or a[CHECK] <= now then at = review(a, at, turned) end
+      -- A loss ends leases sooner than CHECK says.
+      if turned or a[CHECK] <= now or at <= lastLoss then at = review(a, at, turned) end
       local rest = a[REST]
       local p = string.find(rest, me, 1, true)
       if p then

@@ -47,8 +47,9 @@ if home[2] then ends, previous, appliedAt, verdictsAt = parse('<ddd', home[2], 9
 local repeated, myLeaseEnd = sequence <= previous, ends
 if sequence > previous + 1 then
   now = math.max(now, lastHeard + 1)
+  lastLoss = now
   if fork <= lastHeard or now >= fork + RECOVERY then fork = now end
-  call('HSET', KEYS[1], ARGV[4], pack('<dddd', now, fork, checked, lastReset),
+  call('HSET', KEYS[1], ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss),
     ARGV[5], pack('<dddd', now + SENDER_KEPT, math.min(ends, now), previous, appliedAt))
   return {LOST, now, appliedAt}
 elseif not repeated then
@@ -109,7 +110,7 @@ if summed < 0 or unusual then
   end
 end
 
-local set, size = {ARGV[4], pack('<dddd', now, fork, checked, lastReset), 0, 0, 0, 0, 0, 0}, 2
+local set, size = {ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss), 0, 0, 0, 0, 0, 0}, 2
 if repeated then
   reply[4] = sub(home[2], verdictsAt)
 else

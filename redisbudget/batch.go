@@ -21,6 +21,7 @@ type batch struct {
 	// The sender's.
 	reply reply
 	woken bool
+	chore bool // it only sees to views
 
 	// Guarded by lane.mu.
 	timer *time.Timer
@@ -44,8 +45,9 @@ func newBatch(c *contents) *batch {
 type entry struct {
 	verb          ledger.Verb
 	guarded, show bool
-	noted         bool // a settlement with a note
-	from, to      int  // in batch.draws
+	noted         bool      // a settlement with a note
+	offline       time.Time // when it was queued, if it is an Offline settlement
+	from, to      int       // in batch.draws
 
 	verdict chan<- bool // has room for one
 	gone    bool        // its caller left; guarded by lane.mu
@@ -62,6 +64,9 @@ func (b *batch) add(op *ledger.Op) int {
 	b.draws = append(b.draws, op.Draws...)
 	noted := op.Verb == ledger.Settle && op.Find(ledger.Note) != nil
 	b.entries = append(b.entries, entry{verb: op.Verb, guarded: op.Guarded, show: op.Show, noted: noted, from: from, to: len(b.draws)})
+	if op.Offline {
+		b.entries[len(b.entries)-1].offline = time.Now()
+	}
 	return len(b.entries) - 1
 }
 

@@ -6,8 +6,8 @@
 
 local SILENCE = 1500000
 
-local time, latest, fork, checked, lastReset = call('TIME'), 0, 0, 0, 0
-if home[1] then latest, fork, checked, lastReset = parse('<dddd', home[1]) end
+local time, latest, fork, checked, lastReset, lastLoss = call('TIME'), 0, 0, 0, 0, 0
+if home[1] then latest, fork, checked, lastReset, lastLoss = parse('<ddddd', home[1]) end
 local now = time[1] * 1000000 + time[2]
 if now < latest then now = latest end
 if now - latest > SILENCE then fork = now end

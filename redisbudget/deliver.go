@@ -3,6 +3,8 @@ package redisbudget
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
@@ -50,7 +52,10 @@ func (l *lane) deliver(b *batch) error {
 // answered finishes with b. Whatever it can leave until the next batch is on its way, it
 // does, so that Redis and this process work at the same time.
 func (l *lane) answered(b *batch) {
-	if len(l.sender.views.owed) == 0 && l.waiting() < largeBatch {
+	l.mu.Lock()
+	late := b.over || b.timer != nil && !b.timer.Stop()
+	l.mu.Unlock()
+	if late || l.waiting() < largeBatch {
 		l.wake(b)
 		l.linger(b)
 	}
@@ -131,10 +136,16 @@ func (l *lane) wake(b *batch) {
 	b.woken = true
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	var undo *batch
 	for i := range b.entries {
 		if e := &b.entries[i]; e.admitted && (e.gone || b.over) {
+			if undo == nil { // it goes first, since the same calls may have gone on without Redis
+				undo = l.newBatchLocked()
+				l.queue = slices.Insert(l.queue, 0, undo)
+				l.signal()
+			}
 			op := undoing(b.drawsOf(e))
-			l.addLocked(&op, false)
+			undo.add(&op)
 		} else if e.verdict != nil {
 			e.verdict <- e.expected
 		}
@@ -142,24 +153,38 @@ func (l *lane) wake(b *batch) {
 	b.end(nil)
 }
 
-// discard empties the queue, and reports the settlements in it and in out.
+// discard gives up on out and the queue, and reports what that leaves unwritten.
 func (l *lane) discard(out *batch, cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	n := 0
+	settlements, unheld := 0, map[ledger.Key]bool{}
 	for _, b := range append(l.queue, out) {
 		for _, e := range b.entries {
-			if e.verb == ledger.Settle {
-				n++
+			if e.verb == ledger.Settle && e.offline.IsZero() {
+				settlements++
+			}
+			for _, d := range b.drawsOf(&e) {
+				if !e.offline.IsZero() && d.Rule.Counts() {
+					unheld[d.Key()] = true
+				}
 			}
 			if e.verdict != nil {
 				close(e.verdict)
 			}
 		}
 	}
-	if l.queue, l.sender.views.owed = nil, nil; n == 0 {
-		l.signal()
-		return nil
+	var left []string
+	if settlements > 0 {
+		left = append(left, fmt.Sprintf("%d settlements were not written, so their holds will be charged as estimates", settlements))
 	}
-	return fmt.Errorf("redisbudget: %d settlements were not written, so their holds will be charged as estimates: %w", n, cause)
+	if len(unheld) > 0 {
+		left = append(left, fmt.Sprintf("what was spent without Redis, on %d counts, is lost", len(unheld)))
+	}
+	if owed := len(l.sender.views.owed); owed > 0 {
+		left = append(left, fmt.Sprintf("up to %d counts that Redis lost were not put back", owed))
+	}
+	if len(left) == 0 {
+		return errDrained
+	}
+	return fmt.Errorf("redisbudget: %s: %w", strings.Join(left, "; "), cause)
 }

@@ -76,7 +76,7 @@ func (l *lane) lead() {
 			l.mu.Unlock()
 			l.release(b)
 		}
-		if l.unsure != nil || len(s.views.owed) > 0 || len(s.undescribed) > 0 {
+		if l.unsure != nil || s.views.busy() || len(s.undescribed) > 0 {
 			l.signal()
 		}
 		l.turn.Unlock()

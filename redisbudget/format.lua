@@ -13,7 +13,7 @@
 --                        The low 16 bits of expires tag the plan last used.
 --   @<lease id>          expires, lease end, last batch, its time, its verdicts
 --   #clock               the latest time seen, and those of the last fork, check
---                        of the eviction policy, and reset
+--                        of the eviction policy, reset, and lease ended for a loss
 --   #resets              the latest resets: each one's time and field
 --   #sweep               when the next sweep is due, and where it starts
 -- The last four are in KEYS[1]. Jobs' holds have leases that are not stored: the

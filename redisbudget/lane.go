@@ -100,10 +100,10 @@ func (l *lane) inTurn(step func() error) (err error) {
 	if err == nil {
 		err = step()
 	}
-	if err == nil && len(l.sender.views.owed) > 0 {
+	if err == nil && l.sender.views.busy() {
 		err = l.handIn()
 	}
-	if err == nil || errors.Is(err, errDrained) {
+	if !l.down.Load() {
 		l.sender.describe()
 	}
 	return err
@@ -111,10 +111,18 @@ func (l *lane) inTurn(step func() error) (err error) {
 
 func (l *lane) serve() error {
 	b, stopped := l.next()
-	switch {
-	case b != nil:
+	if b != nil {
 		return l.deliver(b)
-	case stopped && len(l.sender.views.owed) == 0:
+	}
+	s := l.sender
+	if stopped && !s.heardAt.IsZero() && !l.down.Load() && len(s.views.owed) == 0 {
+		// Only this process may have seen what Redis has just lost. No batch comes after
+		// one that fails here, so that needs no answer.
+		if s.send(newBatch(new(contents)), false, false) != nil {
+			return errDrained
+		}
+	}
+	if stopped && len(s.views.owed) == 0 {
 		return errDrained
 	}
 	return nil
@@ -144,12 +152,12 @@ func (l *lane) sweep(next *time.Timer) (err error) {
 	return err
 }
 
-// handIn puts back some of what Redis lost, in turn with callers' batches, which
-// take along what is owed on their own accounts.
+// handIn puts back some of what Redis lost, or reads again some of what is doubted, in
+// turn with callers' batches, which take along what is owed on their own accounts.
 func (l *lane) handIn() error {
 	b := newBatch(new(contents))
-	b.add(&ledger.Op{Verb: ledger.Read, Draws: l.sender.views.nextOwed(maxDraws / 4)})
-	b.entries[0].sent = true
+	b.add(&ledger.Op{Verb: ledger.Read, Draws: l.sender.views.due(maxDraws / 4)})
+	b.entries[0].sent, b.chore = true, true
 	l.signal()
 	return l.deliver(b)
 }

@@ -3,6 +3,7 @@ package redisbudget
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -101,6 +102,97 @@ func TestLostSpendIsPutBackOnce(t *testing.T) {
 		assert.InDelta(t, 9, balances[3].Spent.Float64(), 1e-6)
 		assert.Equal(t, 4, log.count("lost data"))
 	})
+}
+
+// The snapshot has holds of three processes. One is settled before the loss, and a
+// larger one is taken.
+func TestHoldsInOlderDataAreChargedOnce(t *testing.T) {
+	t.Parallel()
+	for _, changed := range []bool{false, true} {
+		server := redistest.Start(t)
+		var fleet []*budget.Limiter
+		var holds []*budget.Hold
+		for range 3 {
+			l := limiter(t, openStore(t, server.Client(), patient), lifetime...)
+			fleet, holds = append(fleet, l), append(holds, reserve(t, l, usd(10)))
+		}
+		for _, l := range fleet { // so that the batch with the hold is not the last one kept
+			require.NoError(t, l.Take(bob))
+		}
+		require.NoError(t, server.Client().Save(alice).Err())
+		for _, l := range fleet {
+			require.NoError(t, l.Take(bob))
+		}
+		if changed {
+			require.NoError(t, holds[2].Settle(alice, usd(1)))
+			holds = append(holds, reserve(t, fleet[0], usd(50)))
+		}
+		server.Restart()
+		recovers(t, fleet[0])
+		for _, hold := range slices.Backward(holds) {
+			require.NoError(t, hold.Settle(alice, usd(1)))
+		}
+		for _, l := range fleet {
+			recovers(t, l)
+			stands(t, l, float64(len(holds)), 0, 0)
+		}
+	}
+}
+
+func TestCloseFindsALossThatNoCallHas(t *testing.T) {
+	eachLoss(t, func(t *testing.T, server *redistest.Server, mark func() func()) {
+		store, lose := openStore(t, server.Client(), patient), mark()
+		require.NoError(t, limiter(t, store, lifetime...).Take(alice, usd(8)))
+		lose()
+		require.NoError(t, store.Close())
+		stands(t, limiter(t, openStore(t, server.Client(), patient), lifetime...), 8, 0, 0)
+	})
+}
+
+// A restored account is larger, and must not push out those that wait their turn.
+func TestAllThatIsRememberedIsPutBack(t *testing.T) {
+	t.Parallel()
+	const users = 260 // nearly two generations
+	client := redistest.Start(t).Client()
+	store := openStore(t, client, Options{Timeout: patient.Timeout, Remember: 1 << 16})
+	l := limiter(t, store, lifetime[0])
+	for i := range users {
+		require.NoError(t, l.Take(budget.WithUser(alice, fmt.Sprintf("%036d", i)), usd(1)))
+	}
+	require.NoError(t, client.FlushAll(alice).Err())
+	require.NoError(t, store.Close())
+	assert.EqualValues(t, users, accounts(t, client, shardKeys(defaultPrefix)))
+}
+
+func TestMoreResetsThanTheLogHolds(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	link := server.Link(t)
+	store := openStore(t, link.Client, Options{})
+	l := limiter(t, store, lifetime...)
+	require.NoError(t, l.Take(alice, usd(3)))
+	require.NoError(t, l.Take(bob, usd(4)))
+
+	link.Swallow.Store(true)
+	operator := openStore(t, server.Client(), patient)
+	other := limiter(t, operator, lifetime...)
+	require.NoError(t, other.Reset(bob, "user"))
+	for i := range mostResets {
+		require.NoError(t, other.Reset(budget.WithUser(alice, strconv.Itoa(i)), "user"))
+	}
+	require.NoError(t, operator.Close())
+	link.Swallow.Store(false)
+	require.Eventually(t, func() bool {
+		lane := store.lanes[0]
+		lane.turn.Lock()
+		defer lane.turn.Unlock()
+		return lane.sender.views.resetHeard > 0 && !lane.sender.views.busy()
+	}, 10*time.Second, 10*time.Millisecond)
+
+	require.NoError(t, server.Client().FlushAll(alice).Err())
+	stands(t, l, 3, 0, 0)
+	assert.EqualValues(t, 2, requests(t, l))
+	require.NoError(t, l.Take(bob, usd(100)), "the reset that fell off the log stays")
 }
 
 func TestIdleProcessPutsBackWhatADeadOneSpent(t *testing.T) {
@@ -209,9 +301,9 @@ func TestViewsKeepTheRecentWithinTheirBound(t *testing.T) {
 	t.Parallel()
 	const bound = 1 << 20
 	vs, rule := newViews(bound), &ledger.Rule{Kind: ledger.Calendar}
-	vs.put(&ledger.Draw{Rule: rule}, "shared", 1)
+	vs.put(&ledger.Draw{Rule: rule}, "shared", 1, true)
 	for i := range 100_000 {
-		vs.put(&ledger.Draw{Rule: rule, Subject: strconv.Itoa(i)}, strings.Repeat("x", 40), 1)
+		vs.put(&ledger.Draw{Rule: rule, Subject: strconv.Itoa(i)}, strings.Repeat("x", 40), 1, true)
 	}
 	assert.Less(t, vs.lose(0), bound/(viewCost+40))
 	assert.NotZero(t, vs.get(ledger.Key{}))

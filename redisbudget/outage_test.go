@@ -1,7 +1,9 @@
 package redisbudget
 
 import (
+	"context"
 	"fmt"
+	"math"
 	"os"
 	"regexp"
 	"strings"
@@ -90,6 +92,68 @@ func TestShareOfWhatWasLeft(t *testing.T) {
 	}
 	_, err := budget.NewLimiter(budget.Config{Store: budget.NewMemoryStore(), Name: "api", Outage: budget.Share(4)})
 	assert.ErrorContains(t, err, "0.25 for one of four")
+}
+
+func TestShareHeedsAnOperatorsTerms(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	l := standby(t, openStore(t, server.Client(), Options{}), budget.Share(0.25))
+	require.NoError(t, l.Override(alice, "user", usd(2), time.Now().Add(time.Hour)))
+	_, err := l.TopUp(bob, "user", "paid", usd(40))
+	require.NoError(t, err)
+	require.NoError(t, l.Take(bob, usd(10)))
+	server.Freeze()
+	for user, share := range map[context.Context]float64{alice: 0.5, bob: 10} {
+		require.NoError(t, l.Take(user, usd(share)))
+		require.ErrorIs(t, l.Take(user, usd(0.01)), budget.ErrExceeded)
+	}
+}
+
+func TestKeyedCallThatRedisAdmittedUnheardIsCharged(t *testing.T) {
+	t.Parallel()
+	link := redistest.Start(t).Link(t)
+	l := standby(t, openStore(t, link.Client, Options{}), budget.FailOpen())
+	recovers(t, l)
+	link.LoseReplies.Store(math.MaxInt64)
+	hold, err := l.ReserveOnce(alice, "k", usd(5))
+	require.NoError(t, err)
+	require.NoError(t, hold.Settle(alice, usd(3)))
+	link.LoseReplies.Store(0)
+	recovers(t, l)
+	stands(t, l, 3, 0, 0)
+	assert.EqualValues(t, 1, requests(t, l))
+}
+
+func TestWhatAnOutageSpentAgesMeanwhile(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	l, err := budget.NewLimiter(budget.Config{Store: openStore(t, server.Client(), Options{}), Name: "api", Outage: budget.FailOpen(), Limits: []budget.Limit{
+		perUser(usd(5), budget.Bucket(time.Second)), shared(budget.Requests(5), budget.SlidingLog(time.Second)),
+		{Name: "all", Per: budget.User, Max: usd(99), Window: budget.Lifetime()},
+	}})
+	require.NoError(t, err)
+	recovers(t, l)
+	server.Freeze()
+	require.NoError(t, l.Take(alice, usd(2)))
+	require.NoError(t, l.Take(alice, usd(3)))
+	time.Sleep(time.Second)
+	server.Thaw()
+	recovers(t, l)
+	balances, err := l.Balances(alice)
+	require.NoError(t, err)
+	assert.Equal(t, []budget.Amount{usd(0), budget.Requests(0), usd(5)}, []budget.Amount{balances[0].Spent, balances[1].Spent, balances[2].Spent})
+}
+
+func TestCloseSaysWhatAnOutageSpentIsLost(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	store := openStore(t, server.Client(), Options{})
+	l := standby(t, store, budget.FailOpen())
+	server.Stop()
+	for range 20 {
+		require.NoError(t, l.Take(alice, usd(1)))
+	}
+	require.ErrorContains(t, store.Close(), "redisbudget: what was spent without Redis, on 3 counts, is lost: ")
 }
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {

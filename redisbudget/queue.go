@@ -128,13 +128,14 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 		key := sum{d.Rule, d.Subject, start, d.Outcome}
 		at, ok := l.sums[key]
 		if !ok {
-			at.batch, at.entry = l.addLocked(&ledger.Op{Verb: ledger.Settle, Draws: []ledger.Draw{d}}, false)
+			at.batch, at.entry = l.addLocked(&ledger.Op{Verb: ledger.Settle, Offline: true, Draws: []ledger.Draw{d}}, false)
 			l.sums[key] = at
 			continue
 		}
-		queued := &at.batch.drawsOf(&at.batch.entries[at.entry])[0]
-		queued.Cost = min(d.Rule.Left(queued.Cost, d.Taken-queued.Taken)+d.Cost, ledger.Most)
-		queued.Taken = max(queued.Taken, d.Taken)
+		e, now := &at.batch.entries[at.entry], time.Now()
+		queued := &at.batch.drawsOf(e)[0]
+		queued.Cost = min(d.Rule.Left(queued.Cost, now.Sub(e.offline).Microseconds())+d.Cost, ledger.Most)
+		queued.Taken, e.offline = max(queued.Taken, d.Taken), now
 	}
 	over := newBatch(new(contents))
 	over.end(l.cause)
@@ -148,10 +149,7 @@ func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 		b = l.queue[n-1]
 	}
 	if b == nil || len(b.draws)+len(op.Draws) > maxDraws || len(b.entries) >= maxDraws || b.over && l.cause == nil {
-		b = newBatch(l.spare.Get().(*contents))
-		if b.users.Store(1); l.cause != nil {
-			b.end(l.cause)
-		}
+		b = l.newBatchLocked()
 		if l.queue = append(l.queue, b); !led {
 			l.signal()
 		}
@@ -161,6 +159,14 @@ func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 		b.timer = l.expire(b)
 	}
 	return b, b.add(op)
+}
+
+func (l *lane) newBatchLocked() *batch {
+	b := newBatch(l.spare.Get().(*contents))
+	if b.users.Store(1); l.cause != nil {
+		b.end(l.cause)
+	}
+	return b
 }
 
 // expire ends b a little after the sender's own timeout, so that callers of a failing

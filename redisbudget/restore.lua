@@ -23,7 +23,8 @@ local function restoreCounts(a, annex, view, inOrder)
     return
   end
   estimated = estimated - baseEstimated
-  if a[ESTIMATED] + estimated < 0 then -- holds that are still here were settled in what was lost
+  -- Holds that are still here may have been settled in what was lost.
+  if parse('<d', view, 9) > annex[BASE_AT] or a[ESTIMATED] + estimated < 0 then
     a[SPENT], a[ESTIMATED] = a[SPENT] + a[HELD], a[ESTIMATED] + a[HELD]
     a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, ''
   end

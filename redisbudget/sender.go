@@ -143,7 +143,7 @@ func (s *sender) remember(b *batch) {
 	defer s.viewing.Unlock()
 	s.views.forget(b.reply.resets)
 	for _, a := range b.order {
-		s.views.put(a.draw, b.reply.record(a.place), b.reply.now)
+		s.views.put(a.draw, b.reply.record(a.place), b.reply.now, !b.chore)
 	}
 }
 

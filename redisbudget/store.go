@@ -159,7 +159,7 @@ func (s *Store) apply(ctx context.Context, op *ledger.Op) error {
 // Watch implements [budget.Store].
 func (s *Store) Watch(tell func(ledger.News) bool) { s.watchers.Watch(tell) }
 
-// Close writes the settlements that are still waiting and stops the Store. If
-// Redis is away, its error says how many were not written; their holds become
-// estimates, as do holds that are still open. It does not close the client.
+// Close writes the settlements that are still waiting, puts back anything that Redis
+// has just lost, and stops the Store. If Redis is away, its error says what was not
+// written. Holds that are left become estimates. It does not close the client.
 func (s *Store) Close() error { return s.close() }

@@ -60,6 +60,6 @@ while seen < FIELDS and finished < #KEYS do
 end
 
 local more = deleted * 10 >= seen
-call('HSET', KEYS[1], '#clock', pack('<dddd', now, fork, checked, lastReset),
+call('HSET', KEYS[1], '#clock', pack('<ddddd', now, fork, checked, lastReset, lastLoss),
   '#sweep', pack('<dd', more and now or now + ARGV[1], shard) .. cursor)
 return more and 1 or 0

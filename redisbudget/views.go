@@ -3,7 +3,6 @@ package redisbudget
 import (
 	"encoding/binary"
 	"hash/maphash"
-	"maps"
 	"strings"
 
 	"github.com/costcap/costcap/internal/ledger"
@@ -33,6 +32,10 @@ type views struct {
 	size, half            int          // the bytes in recent, and the most
 	owed                  []ledger.Key // some may have been handed in already
 	resetHeard            int64
+	// Views from before doubtedAt may have missed a reset, and are to be read again.
+	doubted   []ledger.Key
+	doubtedAt int64
+	unlisted  bool // doubtedAt has moved since doubted was made
 }
 
 func newViews(bytes int) *views {
@@ -62,12 +65,19 @@ func (vs *views) get(key ledger.Key) view {
 	return in[at]
 }
 
-func (vs *views) put(d *ledger.Draw, record string, now int64) {
+// put notes d's account. One that no call has used gets no more recent by it.
+func (vs *views) put(d *ledger.Draw, record string, now int64, used bool) {
 	if d.Rule.Kind == ledger.InFlight || d.Rule.Kind == ledger.Pause { // they are soon over anyway
 		return
 	}
 	in, at := vs.home(d.Key())
 	old := in[at]
+	if old.rule == nil && !used {
+		if v, ok := vs.older[at]; ok {
+			vs.older[at] = view{rule: d.Rule, subject: v.subject, record: record, seenAt: now}
+		}
+		return
+	}
 	if old.rule == nil {
 		old.subject = strings.Clone(d.Subject)
 		delete(vs.older, at)
@@ -75,32 +85,64 @@ func (vs *views) put(d *ledger.Draw, record string, now int64) {
 	}
 	in[at] = view{rule: d.Rule, subject: old.subject, record: record, seenAt: now}
 	if vs.size += len(record) - len(old.record); vs.size > vs.half {
-		vs.older, vs.recent, vs.size = vs.recent, generation{}, 0
+		vs.age()
 	}
 }
 
-// lose marks what was seen after the last batch that Redis still has, shared
-// accounts last, since they are taken from the end. It returns how many are owed.
-func (vs *views) lose(survived int64) int {
-	vs.owed = nil
+// age forgets the older generation, but for what is still owed.
+func (vs *views) age() {
+	for at, v := range vs.older {
+		if v.owed {
+			vs.recent[at] = v
+		}
+	}
+	vs.older, vs.recent, vs.size = vs.recent, generation{}, 0
+}
+
+// keys lists the views that want has changed or chosen, shared accounts last, since
+// they are taken from the end.
+func (vs *views) keys(want func(view) (view, bool)) (keys []ledger.Key) {
 	for _, in := range []generation{vs.older, vs.recent, vs.shared} {
 		for at, v := range in {
-			if v.owed = v.owed || v.seenAt >= survived; v.owed {
-				in[at], vs.owed = v, append(vs.owed, ledger.Key{Rule: v.rule.ID, Subject: v.subject})
+			if v, ok := want(v); ok {
+				in[at], keys = v, append(keys, ledger.Key{Rule: v.rule.ID, Subject: v.subject})
 			}
 		}
 	}
+	return keys
+}
+
+// lose marks what was seen after the last batch that Redis still has, and returns how
+// many are owed.
+func (vs *views) lose(survived int64) int {
+	vs.owed = vs.keys(func(v view) (view, bool) {
+		v.owed = v.owed || v.seenAt >= survived
+		return v, v.owed
+	})
 	return len(vs.owed)
 }
 
-// nextOwed returns draws on up to n accounts that are still owed.
-func (vs *views) nextOwed(n int) (draws []ledger.Draw) {
-	for i := len(vs.owed) - 1; i >= 0 && len(draws) < n; i-- {
-		if v := vs.get(vs.owed[i]); v.owed {
+// busy reports whether any view is due.
+func (vs *views) busy() bool { return len(vs.owed)+len(vs.doubted) > 0 || vs.unlisted }
+
+// due returns draws on up to n accounts that are still owed, or else still doubted.
+func (vs *views) due(n int) (draws []ledger.Draw) {
+	list, wanted := &vs.owed, func(v view) bool { return v.owed }
+	if len(vs.owed) == 0 {
+		list, wanted = &vs.doubted, func(v view) bool { return v.rule != nil && v.seenAt < vs.doubtedAt }
+		if len(vs.doubted) == 0 {
+			vs.doubted, vs.unlisted = vs.keys(func(v view) (view, bool) { return v, wanted(v) }), false
+		}
+	}
+	for i := len(*list) - 1; i >= 0 && len(draws) < n; i-- {
+		if v := vs.get((*list)[i]); wanted(v) {
 			draws = append(draws, ledger.Draw{Rule: v.rule, Subject: v.subject})
 		} else if len(draws) == 0 {
-			vs.owed = vs.owed[:i]
+			*list = (*list)[:i]
 		}
+	}
+	if len(*list) == 0 {
+		*list = nil
 	}
 	return draws
 }
@@ -117,9 +159,7 @@ const mostResets = 64
 // forget makes views from before a reset into views of the reset.
 func (vs *views) forget(resets []reset) {
 	if len(resets) == mostResets && resets[0].at > vs.resetHeard { // some may have been missed
-		for _, in := range []generation{vs.older, vs.recent, vs.shared} {
-			maps.DeleteFunc(in, func(_ uint64, v view) bool { return v.seenAt <= resets[0].at })
-		}
+		vs.doubtedAt, vs.unlisted = resets[0].at, true
 	}
 	for _, r := range resets {
 		in, at := vs.find(r.key)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/costcap/costcap/internal/ledger"
 )
@@ -203,7 +204,10 @@ func (b *batch) encodeOp(n *numbers, args []any, e *entry, lease *ledger.Lease) 
 			t := cmp.Or(d.Terms, &ledger.Terms{Cap: d.Amount})
 			n.add(int64(d.Change), t.Cap, t.Refill, t.Span, d.Deadline)
 		case verbSettle, verbNoted:
-			stage, taken, booked := d.Stage, d.Taken, d.Booked
+			stage, cost, taken, booked := d.Stage, d.Cost, d.Taken, d.Booked
+			if !e.offline.IsZero() && d.Amount == 0 && d.Outcome != ledger.Parked { // a bucket would have been draining it
+				cost = d.Rule.Left(cost, time.Since(e.offline).Microseconds())
+			}
 			if d.Rule.Kind == ledger.Note {
 				args = append(args, d.Note)
 				taken, booked = d.Deadline, int64(len(args))
@@ -211,7 +215,7 @@ func (b *batch) encodeOp(n *numbers, args []any, e *entry, lease *ledger.Lease) 
 			if stage == ledger.Held && d.Lease != lease { // it became an estimate
 				stage, booked = ledger.Estimated, d.Lease.Ended.Load()
 			}
-			n.add(d.Amount, stageNumber(stage, d), d.Cost, stageNumber(d.Outcome, d), taken, booked)
+			n.add(d.Amount, stageNumber(stage, d), cost, stageNumber(d.Outcome, d), taken, booked)
 		}
 	}
 	return args

@@ -116,8 +116,10 @@ func (m *Memory) apply(op *Op, hashes []uint64, now int64) {
 // seed replaces e's spend with the store's, which includes any from an earlier outage.
 func (e *entry) seed(d *Draw) {
 	e.Spent, e.Estimated, e.Carry, e.Log, e.seededAt = d.State.Spent, 0, 0, nil, d.Booked
-	if d.Rule.Kind == Log {
-		e.log(e.Spent, d.Rule.Cap, true)
+	e.Terms, e.Account.rule = d.State.Terms, nil
+	spent := e.Spent
+	if d.Rule.Advance(&e.Account, e.At); d.Rule.Kind == Log {
+		e.log(spent, d.Rule.For(&e.Account).Cap, true)
 	}
 }
 
