@@ -23,16 +23,20 @@ import (
 
 // These time each feature at two or more sizes. They ignore b.N.
 
-// wide runs do on a server of its own, and reports its rate and its slowest script.
+// wide measures some work on a server of its own.
 func wide(b *testing.B, name string, callers int, prepare func(*testing.B, budget.Store) work) {
 	b.Run(name, func(b *testing.B) {
 		client := timedServer(b)
-		do := prepare(b, open(b, client))
-		run(b, client, callers, turn, do)
-		require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
-		b.ReportMetric(run(b, client, callers, turn, do).rate, "calls/s")
-		reportScripts(b, client)
+		measure(b, client, callers, prepare(b, open(b, client)))
 	})
+}
+
+// measure reports do's rate, once it has warmed up, and its slowest script.
+func measure(b *testing.B, client *redis.Client, callers int, do work) {
+	run(b, client, callers, turn, do)
+	require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
+	b.ReportMetric(run(b, client, callers, turn, do).rate, "calls/s")
+	reportScripts(b, client)
 }
 
 // timedServer logs slow scripts. The log has elapsed time, so Go leaves it a core: with
@@ -168,6 +172,16 @@ func BenchmarkWideUses(b *testing.B) {
 			return hold.Estimate(ctx)
 		}
 	})
+}
+
+// BenchmarkWideFleet has each call go through one of four stores, as processes would.
+func BenchmarkWideFleet(b *testing.B) {
+	client := timedServer(b)
+	var fleet []work
+	for range 4 {
+		fleet = append(fleet, metered(limiter(b, open(b, client), three...)))
+	}
+	measure(b, client, 256, func(ctx context.Context, user string) error { return fleet[rand.N(len(fleet))](ctx, user) })
 }
 
 func BenchmarkWideInFlight(b *testing.B) {
