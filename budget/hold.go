@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/costcap/costcap/internal/ledger"
 )
@@ -21,11 +22,11 @@ import (
 type Hold struct {
 	limiter  *Limiter
 	repeat   bool
-	cleanup  runtime.Cleanup
 	balances []Balance
 
 	mu    sync.Mutex
-	call  *call // nil once it is settled
+	call  *call     // nil once it is settled
+	wire  *tripwire // nil once it has ended
 	state holdState
 }
 
@@ -56,11 +57,24 @@ func newHold(c *call) *Hold {
 		held++
 	}
 	c.op, c.limits = ledger.Op{Verb: ledger.Settle, Draws: c.op.Draws[:held], Show: c.op.Show && !c.free}, c.limits[:held]
-	h.cleanup = runtime.AddCleanup(h, func(c *call) {
-		// Cleanups must not block. A closed store leaves the hold to its lease.
-		go func() { _ = c.settle(context.Background(), estimated, nil) }()
-	}, c)
+	h.wire = c.limiter.wires.Get().(*tripwire)
+	h.wire.open.Store(c)
 	return h
+}
+
+// A tripwire charges the call of a Hold that is dropped open, when the two are collected.
+// It goes from one Hold to the next, since a cleanup is slow to add and to stop.
+type tripwire struct{ open *atomic.Pointer[call] }
+
+func newTripwire() any {
+	w := &tripwire{new(atomic.Pointer[call])}
+	runtime.AddCleanup(w, func(open *atomic.Pointer[call]) {
+		if c := open.Load(); c != nil {
+			// Cleanups must not block. A closed store leaves the hold to its lease.
+			go func() { _ = c.settle(context.Background(), estimated, nil) }()
+		}
+	}, w.open)
+	return w
 }
 
 // Settle ends the call at its true cost, even one above what was held. The cost
@@ -127,8 +141,11 @@ func (h *Hold) rise(state holdState) bool {
 	if state < h.state || state == h.state && state != estimated {
 		return false
 	}
-	h.cleanup.Stop()
-	h.state = state
+	if h.wire != nil {
+		h.wire.open.Store(nil)
+		h.limiter.wires.Put(h.wire)
+	}
+	h.state, h.wire = state, nil
 	return true
 }
 

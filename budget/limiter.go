@@ -79,6 +79,7 @@ type Limiter struct {
 	standby    *standby  // nil if it fails closed
 	lobby      *lobby    // shared with its parent
 	calls      sync.Pool // of *call, whose slices are used again
+	wires      sync.Pool // of *tripwire
 }
 
 // NewLimiter checks cfg and returns its Limiter. It does no I/O.
@@ -132,7 +133,7 @@ func NewLimiter(cfg Config) (*Limiter, error) {
 		l.herald = newHerald(cfg.OnEvent, cfg.Store)
 	}
 	l.standby = newStandby(cfg.Outage, l.all)
-	l.calls.New = func() any { return new(call) }
+	l.calls.New, l.wires.New = func() any { return new(call) }, newTripwire
 	return l, nil
 }
 
