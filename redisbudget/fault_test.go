@@ -74,6 +74,38 @@ func TestFailsClosedAndRecovers(t *testing.T) {
 	}
 }
 
+// A freezer is a hook that freezes Redis as limits are being described.
+type freezer struct {
+	counter
+	freeze func()
+}
+
+func (f *freezer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() == "hset" {
+			f.freeze()
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestSilenceOverAChoreOpensTheBreaker(t *testing.T) {
+	t.Parallel()
+	server, frozen := redistest.Start(t), make(chan struct{})
+	client := server.Client()
+	client.AddHook(&freezer{freeze: sync.OnceFunc(func() {
+		server.Freeze()
+		close(frozen)
+	})})
+	l := limiter(t, openStore(t, client, Options{Timeout: 2 * time.Second}), lifetime...)
+	require.NoError(t, l.Take(alice, usd(1)))
+	<-frozen
+	require.ErrorIs(t, l.Take(alice, usd(1)), errSilent)
+	server.Thaw()
+	recovers(t, l)
+	stands(t, l, 1, 0, 0)
+}
+
 func TestLostRepliesTakeEffectOnce(t *testing.T) {
 	t.Parallel()
 	for _, lost := range []int64{1, 9} { // within the client's own retries, and past them in a caller's try and the lane's

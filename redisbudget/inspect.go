@@ -2,6 +2,7 @@ package redisbudget
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"strings"
@@ -37,8 +38,8 @@ func (s *sender) noteCatalogs(b *batch) {
 }
 
 // describe stores those. They are only for operators, so a failure just leaves one
-// for a minute later.
-func (s *sender) describe() {
+// for a minute later. Only silence is an error, since calls would meet it too.
+func (s *sender) describe() (silence error) {
 	due := s.undescribed
 	s.undescribed = nil
 	for _, c := range due {
@@ -46,12 +47,20 @@ func (s *sender) describe() {
 		for name, text := range c.Entries {
 			fields[name] = time.UnixMicro(s.latest.Load()).UTC().Format(time.RFC3339Nano) + " " + text
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-		if s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() }) != nil {
+		err := silence
+		if err == nil {
+			ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+			err = s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() })
+			cancel()
+		}
+		if err != nil {
 			s.described[c.Digest] = s.heardAt.Add(time.Minute - describeEvery)
 		}
-		cancel()
+		if errors.Is(err, errSilent) {
+			silence = err
+		}
 	}
+	return silence
 }
 
 // Catalog implements [budget.Store].

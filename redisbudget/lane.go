@@ -103,8 +103,10 @@ func (l *lane) inTurn(step func() error) (err error) {
 	if err == nil && l.sender.views.busy() {
 		err = l.handIn()
 	}
-	if !l.down.Load() {
-		l.sender.describe()
+	for len(l.sender.undescribed) > 0 && !l.down.Load() {
+		if l.guard(l.sender.describe) != nil && err == nil {
+			err = l.deliver(nil)
+		}
 	}
 	return err
 }
