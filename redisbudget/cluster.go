@@ -18,6 +18,9 @@ type part struct {
 
 // applyAcross applies op on Cluster, where a script can reach only one shard.
 func (s *Store) applyAcross(ctx context.Context, op *ledger.Op) error {
+	if shard, ok := soleShard(op); ok {
+		return s.lanes[shard].apply(ctx, op)
+	}
 	parts := split(op)
 	var err error
 	switch {
@@ -47,6 +50,17 @@ func (s *Store) applyAcross(ctx context.Context, op *ledger.Op) error {
 	return nil
 }
 
+func soleShard(op *ledger.Op) (shard int, ok bool) {
+	for i := range op.Draws {
+		if next := shardOf(op.Draws[i].Subject); i == 0 {
+			shard, ok = next, true
+		} else if next != shard {
+			return 0, false
+		}
+	}
+	return shard, ok
+}
+
 // split puts the shared shard last, so that a user who is refused by a limit of
 // their own never holds, even briefly, what others need. A log cannot hold, so a
 // part with one goes later still.
@@ -59,6 +73,9 @@ func split(op *ledger.Op) []*part {
 			at, parts = len(parts), append(parts, &part{shard: shard, op: ledger.Op{Verb: op.Verb, Guarded: op.Guarded, Show: op.Show, Offline: op.Offline}})
 		}
 		p := parts[at]
+		if p.from == nil {
+			p.op.Draws, p.from = make([]ledger.Draw, 0, len(op.Draws)-i), make([]int, 0, len(op.Draws)-i)
+		}
 		p.op.Draws, p.from = append(p.op.Draws, d), append(p.from, i)
 	}
 	rank := func(p *part) int {
@@ -166,7 +183,11 @@ func (s *Store) together(ctx context.Context, parts []*part, verb ledger.Verb) e
 	var all sync.WaitGroup
 	for i, p := range parts {
 		p.op.Verb = verb
-		all.Go(func() { errs[i] = s.lanes[p.shard].apply(ctx, &p.op) })
+		if apply := func() { errs[i] = s.lanes[p.shard].apply(ctx, &p.op) }; i < len(parts)-1 {
+			all.Go(apply)
+		} else {
+			apply()
+		}
 	}
 	all.Wait()
 	return cmp.Or(errs...)
