@@ -311,6 +311,18 @@ func TestViewsKeepTheRecentWithinTheirBound(t *testing.T) {
 	assert.Zero(t, vs.get(ledger.Key{Subject: "0"}))
 }
 
+func TestViewsAreReadAgainOnceUnderAStoppedClock(t *testing.T) {
+	t.Parallel()
+	const now = 100
+	vs, d := newViews(1<<20), &ledger.Draw{Rule: &ledger.Rule{Kind: ledger.Calendar}, Subject: "alice"}
+	vs.put(d, "old", now-1, true)
+	vs.forget(slices.Repeat([]reset{{at: now + 5}}, mostResets), now)
+	require.Len(t, vs.due(9), 1)
+	vs.put(d, "new", now, false)
+	assert.Empty(t, vs.due(9))
+	assert.False(t, vs.busy())
+}
+
 func TestEviction(t *testing.T) {
 	t.Parallel()
 	client := redistest.Start(t, "--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru").Client()

@@ -141,7 +141,7 @@ func (s *sender) remember(b *batch) {
 	s.noteCatalogs(b)
 	s.viewing.Lock()
 	defer s.viewing.Unlock()
-	s.views.forget(b.reply.resets)
+	s.views.forget(b.reply.resets, b.reply.now)
 	for _, a := range b.order {
 		s.views.put(a.draw, b.reply.record(a.place), b.reply.now, !b.chore)
 	}

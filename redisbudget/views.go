@@ -157,9 +157,9 @@ type reset struct {
 const mostResets = 64
 
 // forget makes views from before a reset into views of the reset.
-func (vs *views) forget(resets []reset) {
+func (vs *views) forget(resets []reset, now int64) {
 	if len(resets) == mostResets && resets[0].at > vs.resetHeard { // some may have been missed
-		vs.doubtedAt, vs.unlisted = resets[0].at, true
+		vs.doubtedAt, vs.unlisted = min(resets[0].at, now), true // while the clock stands still, resets run ahead of it
 	}
 	for _, r := range resets {
 		in, at := vs.find(r.key)
