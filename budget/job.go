@@ -50,8 +50,7 @@ func (h *Hold) Tie(ctx context.Context, job string, within time.Duration) error 
 		}
 	}
 	c.noteKey(settled)
-	c.add(c.limiter.jobNote, storedName(job), 0, ledger.Spent)
-	note := c.draw(c.limiter.jobNote)
+	note := c.add(c.limiter.jobNote, storedName(job), 0, ledger.Spent)
 	note.Deadline = last + jobKept.Microseconds()
 	rewrite(note, c.describe())
 	return c.write(ctx)

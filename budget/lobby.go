@@ -61,12 +61,7 @@ type waiter struct {
 	turn         time.Time // if called, when it may go
 }
 
-func (w *waiter) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
+func (w *waiter) signal() { ledger.Notify(w.wake) }
 
 func (l *lobby) arrive() *waiter {
 	return &waiter{ticket: l.tickets.Add(1), wake: make(chan struct{}, 1), poll: firstPoll}

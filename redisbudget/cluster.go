@@ -70,12 +70,11 @@ func split(op *ledger.Op) []*part {
 		shard := shardOf(d.Subject)
 		at := slices.IndexFunc(parts, func(p *part) bool { return p.shard == shard })
 		if at < 0 {
-			at, parts = len(parts), append(parts, &part{shard: shard, op: ledger.Op{Verb: op.Verb, Guarded: op.Guarded, Show: op.Show, Offline: op.Offline}})
+			room := len(op.Draws) - i
+			own := ledger.Op{Verb: op.Verb, Draws: make([]ledger.Draw, 0, room), Guarded: op.Guarded, Show: op.Show, Offline: op.Offline}
+			at, parts = len(parts), append(parts, &part{shard: shard, op: own, from: make([]int, 0, room)})
 		}
 		p := parts[at]
-		if p.from == nil {
-			p.op.Draws, p.from = make([]ledger.Draw, 0, len(op.Draws)-i), make([]int, 0, len(op.Draws)-i)
-		}
 		p.op.Draws, p.from = append(p.op.Draws, d), append(p.from, i)
 	}
 	rank := func(p *part) int {

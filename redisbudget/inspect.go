@@ -43,15 +43,9 @@ func (s *sender) describe() (silence error) {
 	due := s.undescribed
 	s.undescribed = nil
 	for _, c := range due {
-		fields := map[string]string{}
-		for name, text := range c.Entries {
-			fields[name] = time.UnixMicro(s.latest.Load()).UTC().Format(time.RFC3339Nano) + " " + text
-		}
 		err := silence
 		if err == nil {
-			ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-			err = s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() })
-			cancel()
+			err = s.writeCatalog(c)
 		}
 		if err != nil {
 			s.described[c.Digest] = s.heardAt.Add(time.Minute - describeEvery)
@@ -61,6 +55,16 @@ func (s *sender) describe() (silence error) {
 		}
 	}
 	return silence
+}
+
+func (s *sender) writeCatalog(c *ledger.Catalog) error {
+	fields, when := map[string]string{}, time.UnixMicro(s.latest.Load()).UTC().Format(time.RFC3339Nano)
+	for name, text := range c.Entries {
+		fields[name] = when + " " + text
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+	defer cancel()
+	return s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() })
 }
 
 // Catalog implements [budget.Store].

@@ -27,7 +27,6 @@ const (
 // timeout, and an outage keeps the settlements of holds made before it, and at most
 // maxBacklog more.
 type lane struct {
-	timeout time.Duration
 	breaker *gobreaker.CircuitBreaker[struct{}]
 	work    chan struct{}
 	left    chan struct{} // the last caller has left some batch
@@ -48,12 +47,11 @@ type lane struct {
 
 func newLane(s *sender) *lane {
 	return &lane{
-		sender:  s,
-		timeout: s.opts.Timeout,
-		spare:   sync.Pool{New: func() any { return new(contents) }},
-		sums:    map[sum]position{},
-		work:    make(chan struct{}, 1),
-		left:    make(chan struct{}, 1),
+		sender: s,
+		spare:  sync.Pool{New: func() any { return new(contents) }},
+		sums:   map[sum]position{},
+		work:   make(chan struct{}, 1),
+		left:   make(chan struct{}, 1),
 		// One failure is enough: it is a whole batch's, after the client's retries.
 		// Callers' contexts never reach Redis, so they cannot cause one.
 		breaker: gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{

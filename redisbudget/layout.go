@@ -1,7 +1,6 @@
 package redisbudget
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"slices"
 
@@ -56,7 +55,7 @@ func (b *batch) gather(void bool, keys int, now int64) {
 		for j := e.from; j < e.to; j++ {
 			d := &b.draws[j]
 			hash := hashOf(d.Subject)
-			slot := int((binary.LittleEndian.Uint64(d.Rule.ID[:]) ^ uint64(hash)) * 0x9E3779B97F4A7C15 >> (64 - width))
+			slot := int((d.Rule.ID.Bits() ^ uint64(hash)) * 0x9E3779B97F4A7C15 >> (64 - width))
 			for ; l.index[slot] != 0; slot = (slot + 1) & (len(l.index) - 1) {
 				if other := l.accounts[l.index[slot]-1].draw; other.Rule.ID == d.Rule.ID && other.Subject == d.Subject {
 					break

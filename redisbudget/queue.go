@@ -23,11 +23,11 @@ func (l *lane) apply(ctx context.Context, op *ledger.Op) error {
 		if err != nil {
 			return err
 		}
-		if err = l.await(ctx, b, i); err != nil || b.result(i, op) {
-			l.release(b)
+		err = l.await(ctx, b, i)
+		done := err != nil || b.result(i, op)
+		if l.release(b); done {
 			return err
 		}
-		l.release(b)
 	}
 }
 
@@ -172,10 +172,11 @@ func (l *lane) newBatchLocked() *batch {
 // expire ends b a little after the sender's own timeout, so that callers of a failing
 // Redis learn the cause, and find the breaker open when they return.
 func (l *lane) expire(b *batch) *time.Timer {
-	return time.AfterFunc(l.timeout+l.timeout/8, func() {
+	timeout := l.sender.opts.Timeout
+	return time.AfterFunc(timeout+timeout/8, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		b.end(fmt.Errorf("%w: Redis is too slow for this load: no answer within %v", budget.ErrUnavailable, l.timeout))
+		b.end(fmt.Errorf("%w: Redis is too slow for this load: no answer within %v", budget.ErrUnavailable, timeout))
 	})
 }
 
@@ -183,20 +184,13 @@ func (l *lane) expire(b *batch) *time.Timer {
 func (l *lane) release(b *batch) {
 	switch b.users.Add(-1) {
 	case 1:
-		notify(l.left)
+		ledger.Notify(l.left)
 	case 0:
 		l.spare.Put(b.contents)
 	}
 }
 
-func (l *lane) signal() { notify(l.work) }
-
-func notify(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (l *lane) signal() { ledger.Notify(l.work) }
 
 // await returns once b is over, or the caller of its entry i has left.
 func (l *lane) await(ctx context.Context, b *batch, i int) error {

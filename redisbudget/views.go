@@ -1,7 +1,6 @@
 package redisbudget
 
 import (
-	"encoding/binary"
 	"hash/maphash"
 	"strings"
 
@@ -20,7 +19,7 @@ type view struct {
 }
 
 // A generation has views by a seeded 64-bit hash of their keys, since comparing the keys
-// costs cache misses. A collision would matter only to a restore.
+// costs cache misses. A collision would matter only after a loss or in an outage.
 type generation map[uint64]view
 
 // views remembers accounts, to put them back if Redis loses them: the shared ones
@@ -44,7 +43,7 @@ func newViews(bytes int) *views {
 
 // home returns where key's next view goes.
 func (vs *views) home(key ledger.Key) (generation, uint64) {
-	id := binary.LittleEndian.Uint64(key.Rule[:])
+	id := key.Rule.Bits()
 	if key.Subject == "" {
 		return vs.shared, id
 	}

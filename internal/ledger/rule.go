@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"sync/atomic"
 	"time"
@@ -28,6 +29,9 @@ const (
 
 // An ID is a limit's stored name: eight characters of URL-safe base64.
 type ID [8]byte
+
+// Bits returns id as a number, for hashing.
+func (id ID) Bits() uint64 { return binary.LittleEndian.Uint64(id[:]) }
 
 // A Rule is a validated limit. It must not be copied or changed once in use.
 type Rule struct {

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"encoding/binary"
 	"maps"
 	"strings"
 	"sync"
@@ -33,7 +32,7 @@ func (s *shard) lock(clock int64) int64 {
 	return s.latest
 }
 
-func slot(d *Draw, subject uint64) uint64 { return subject ^ binary.LittleEndian.Uint64(d.Rule.ID[:]) }
+func slot(d *Draw, subject uint64) uint64 { return subject ^ d.Rule.ID.Bits() }
 
 // find returns d's account, or nil, given its subject's hash.
 func (s *shard) find(d *Draw, hash uint64) *entry {

@@ -82,12 +82,7 @@ func (p *pool) take(d, pause *Draw) (unpaused bool) {
 	return pause != nil && s.unpaused[pause.Key()]
 }
 
-func (p *pool) signal() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
-}
+func (p *pool) signal() { Notify(p.wake) }
 
 // end ends d's part of s at a cost, unless the store can no longer be told.
 func (s *Slice) end(d *Draw, cost int64) bool {

@@ -5,6 +5,14 @@ import (
 	"sync"
 )
 
+// Notify wakes whoever waits on c, which has room for one, and never blocks.
+func Notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
 // Watchers passes a store's news on. The zero value is ready for use.
 type Watchers struct {
 	mu   sync.Mutex
