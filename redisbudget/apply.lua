@@ -9,9 +9,9 @@
 -- not heard of, and each account as it is now stored, at its field's place in ARGV.
 -- CROWDED asks for sums to be sent again as ops.
 --
--- Running twice is safe: a sender has one batch out at a time, and the number and
--- verdicts of its last are kept. Running late is safe: past its time a batch does
--- nothing. Nothing is written until everything has been read.
+-- Running twice is safe: a sender has at most two batches out, and the verdicts of its
+-- last two are kept. Running late or early is safe: a batch does nothing past its time,
+-- or before the one that it was sent behind. Nothing is written until all has been read.
 --
 -- Redis makes a script's functions anew on every run, so most batches get to none.
 
@@ -25,7 +25,7 @@ local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after
 local CHECK_EVERY = 100000
 
 local header, work, me = ARGV[1], ARGV[2], ARGV[3]
-local sequence, lease, notAfter, holding, lastHeard, resetHeard, summed, ruleCount, p = parse('<dddddddd', header)
+local sequence, lease, notAfter, holding, behind, lastHeard, resetHeard, summed, ruleCount, p = parse('<ddddddddd', header)
 local lastOf = {parse(sub('<HHHHHHHHHHHHHHHH', 1, #KEYS + 1), header, p)}
 
 local home = call('HMGET', KEYS[1], unpack(ARGV, 4, lastOf[1])) -- #clock, the lease, and accounts
@@ -42,15 +42,18 @@ if now - checked >= CHECK_EVERY then
   checked = now
 end
 
-local ends, previous, appliedAt, verdictsAt = 0, 0, 0, 0
-if home[2] then ends, previous, appliedAt, verdictsAt = parse('<ddd', home[2], 9) end
-local repeated, myLeaseEnd = sequence <= previous, ends
-if sequence > previous + 1 then
+local ends, previous, previousAt, previousVerdicts, before = 0, 0, 0, '', nil
+if home[2] then ends, previous, previousAt, previousVerdicts, before = parse('<dddHc0', home[2], 9) end
+local repeated, myLeaseEnd, appliedAt, verdicts = sequence <= previous, ends, previousAt, previousVerdicts
+if sequence < previous then
+  appliedAt, verdicts = parse('<dHc0', home[2], before)
+elseif sequence > previous + 1 then
+  if behind == 1 then return {STALE, now, 0} end
   now = math.max(now, lastHeard + 1)
   lastLoss = now
   if fork <= lastHeard or now >= fork + RECOVERY then fork = now end
   call('HSET', KEYS[1], ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss),
-    ARGV[5], pack('<dddd', now + SENDER_KEPT, math.min(ends, now), previous, appliedAt))
+    ARGV[5], pack('<ddddHdH', now + SENDER_KEPT, math.min(ends, now), previous, appliedAt, 0, 0, 0))
   return {LOST, now, appliedAt}
 elseif not repeated then
   -- Others may have turned this lease's holds into estimates, so it cannot go on.
@@ -69,7 +72,7 @@ for i = 1, ruleCount do
 end
 
 -- The fields only give the table its size.
-local reply, last = {APPLIED, now, appliedAt, '', '', unpack(ARGV, FIRST, lastOf[#KEYS])}, lastOf[1]
+local reply, last = {APPLIED, now, appliedAt, verdicts, '', unpack(ARGV, FIRST, lastOf[#KEYS])}, lastOf[1]
 for i = FIRST, last do reply[i] = home[i - 3] end
 for k = 2, #KEYS do
   local records = call('HMGET', KEYS[k], unpack(ARGV, last + 1, lastOf[k]))
@@ -78,7 +81,7 @@ for k = 2, #KEYS do
 end
 
 -- By place: an account's new stored form, or '' to delete it. Any other stays as it is.
-local fresh, verdicts, resets, unusual = reply, nil, nil, nil
+local fresh, resets, unusual = reply, nil, nil
 if summed >= 0 and repeated then
   fresh = {}
 elseif summed >= 0 then
@@ -111,11 +114,10 @@ if summed < 0 or unusual then
 end
 
 local set, size = {ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss), 0, 0, 0, 0, 0, 0}, 2
-if repeated then
-  reply[4] = sub(home[2], verdictsAt)
-else
-  reply[4] = verdicts
-  set[3], set[4], size = ARGV[5], pack('<dddd', myLeaseEnd + SENDER_KEPT, myLeaseEnd, sequence, now) .. verdicts, 4
+if not repeated then
+  reply[4], set[3], size = verdicts, ARGV[5], 4
+  set[4] = pack('<ddddHc0dHc0', myLeaseEnd + SENDER_KEPT, myLeaseEnd, sequence,
+    now, #verdicts, verdicts, previousAt, #previousVerdicts, previousVerdicts)
 end
 if resets then set[size + 1], set[size + 2], size = '#resets', resets, size + 2 end
 if lastReset > resetHeard then reply[5] = resets or call('HGET', KEYS[1], '#resets') or '' end

@@ -20,7 +20,6 @@ type batch struct {
 
 	// The sender's.
 	reply reply
-	woken bool
 	chore bool // it only sees to views
 
 	// Guarded by lane.mu.

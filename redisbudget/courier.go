@@ -4,70 +4,68 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-
-	"github.com/redis/go-redis/v9"
 )
 
 var errSilent = errors.New("no answer")
 
-// A courier is the goroutine that waits on the client, whose sockets ignore deadlines
-// by default. It is kept between scripts, since go-redis needs a deep stack.
+// A courier is a goroutine that waits on the client, whose sockets ignore deadlines
+// by default. It is kept between commands, since go-redis needs a deep stack.
 type courier struct {
 	errands chan func() error
 	results chan error
 }
 
-// eval returns by ctx's deadline.
-func (s *sender) eval(ctx context.Context, script *redis.Script, keys []string, args ...any) (*redis.Cmd, error) {
-	var cmd *redis.Cmd
-	err := s.do(ctx, func() error {
-		cmd = script.Run(ctx, s.client, keys, args...)
-		return cmd.Err()
-	})
-	if err != nil { // the errand may still be running
-		return nil, err
-	}
-	return cmd, nil
+// do runs errand, and returns within the timeout.
+func (s *sender) do(errand func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
+	defer cancel()
+	return s.await(ctx, s.dispatch(func() error { return errand(ctx) }))
 }
 
-// do has the courier run errand, and returns by ctx's deadline.
-func (s *sender) do(ctx context.Context, errand func() error) error {
-	if s.courier == nil {
-		c := &courier{make(chan func() error, 1), make(chan error, 1)}
-		s.courier = c
-		go func() {
-			for errand := range c.errands {
-				c.results <- errand()
-			}
-		}()
+// dispatch gives errand to a courier, which is then to be awaited or dismissed.
+func (s *sender) dispatch(errand func() error) (c *courier) {
+	if n := len(s.idle); n > 0 {
+		c, s.idle = s.idle[n-1], s.idle[:n-1]
+	} else {
+		c = &courier{make(chan func() error, 1), make(chan error, 1)}
+		go c.run()
 	}
-	s.courier.errands <- errand
-	if f := s.meanwhile; f != nil {
-		runtime.Gosched() // the courier goes first
-		s.meanwhile = nil
-		f()
+	c.errands <- errand
+	return c
+}
+
+func (c *courier) run() {
+	for errand := range c.errands {
+		c.results <- errand()
 	}
-	var err error
+}
+
+// await returns by ctx's deadline. After an error the errand may still be running.
+func (s *sender) await(ctx context.Context, c *courier) (err error) {
 	select {
-	case err = <-s.courier.results:
-		if err == nil {
-			return nil
-		}
+	case err = <-c.results:
 	case <-ctx.Done():
-		s.dismiss()
+		if len(c.results) == 0 {
+			c.dismiss()
+			return s.silence()
+		}
+		err = <-c.results
 	}
-	// Callers must not mistake this deadline for their own.
-	if err == nil || errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%w within %v", errSilent, s.opts.Timeout)
+	if s.idle = append(s.idle, c); errors.Is(err, context.DeadlineExceeded) {
+		return s.silence()
 	}
 	return err
 }
 
-// dismiss lets the courier end once the client has returned.
+// silence is no DeadlineExceeded, which callers would mistake for their own.
+func (s *sender) silence() error { return fmt.Errorf("%w within %v", errSilent, s.opts.Timeout) }
+
+// dismiss lets c end once the client has returned.
+func (c *courier) dismiss() { close(c.errands) }
+
 func (s *sender) dismiss() {
-	if s.courier != nil {
-		close(s.courier.errands)
-		s.courier = nil
+	for _, c := range s.idle {
+		c.dismiss()
 	}
+	s.idle = nil
 }

@@ -14,11 +14,7 @@ import (
 
 // This file sees one batch through, from the queue to its callers' answers.
 
-const (
-	// largeBatch is the draws at which a script's fixed cost stops mattering.
-	largeBatch    = maxDraws / 2
-	longestLinger = time.Millisecond
-)
+const longestLinger = time.Millisecond
 
 // deliver sends b until Redis answers; a nil b only renews the lease. The same
 // batch is the breaker's probe, because only its answer tells whether a copy
@@ -27,16 +23,16 @@ func (l *lane) deliver(b *batch) error {
 	if b == nil {
 		b = newBatch(new(contents))
 	}
-	for void := false; ; void = true {
+	for {
 		if l.breaker.State() == gobreaker.StateOpen {
 			time.Sleep(openFor)
 		}
 		l.mu.Lock()
-		last := l.stopped
+		last, void := l.stopped, b.over
 		l.mu.Unlock()
 		err := l.guard(func() error { return l.sender.send(b, void, false) })
 		if err == nil {
-			l.answered(b)
+			l.finish(b)
 			return nil
 		}
 		l.mu.Lock()
@@ -49,21 +45,12 @@ func (l *lane) deliver(b *batch) error {
 	}
 }
 
-// answered finishes with b. Whatever it can leave until the next batch is on its way, it
-// does, so that Redis and this process work at the same time.
-func (l *lane) answered(b *batch) {
-	l.mu.Lock()
-	late := b.over || b.timer != nil && !b.timer.Stop()
-	l.mu.Unlock()
-	if late || l.waiting() < largeBatch {
-		l.wake(b)
-		l.linger(b)
-	}
-	if len(l.sender.views.owed) == 0 && l.waiting() > 0 {
-		l.sender.meanwhile = func() { l.finish(b) }
-	} else {
-		l.finish(b)
-	}
+// finish sees to an answered batch.
+func (l *lane) finish(b *batch) {
+	l.wake(b)
+	l.sender.remember(b)
+	l.linger(b)
+	l.release(b)
 }
 
 // linger waits until b's callers have run, so that those who come straight back share
@@ -83,22 +70,6 @@ func (l *lane) linger(b *batch) {
 	}
 }
 
-// waiting returns the draws in the next batch.
-func (l *lane) waiting() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queue) == 0 {
-		return 0
-	}
-	return len(l.queue[0].draws)
-}
-
-func (l *lane) finish(b *batch) {
-	l.wake(b)
-	l.sender.remember(b)
-	l.release(b)
-}
-
 // guard runs one exchange behind the breaker. A failure turns away all who wait.
 func (l *lane) guard(exchange func() error) error {
 	_, err := l.breaker.Execute(func() (struct{}, error) { return struct{}{}, exchange() })
@@ -109,7 +80,7 @@ func (l *lane) guard(exchange func() error) error {
 		l.cause = nil
 	case !errors.Is(err, gobreaker.ErrOpenState):
 		l.cause = unavailable(err)
-		for _, b := range l.queue {
+		for _, b := range l.pendingLocked() {
 			b.end(l.cause)
 		}
 	}
@@ -127,15 +98,12 @@ func (l *lane) guard(exchange func() error) error {
 	return cause
 }
 
-// wake lets the callers of an answered batch go, once. It gives back what was admitted
+// wake lets the callers of an answered batch go. It gives back what was admitted
 // for those who have left, and tells those who wait for a verdict.
 func (l *lane) wake(b *batch) {
-	if b.woken {
-		return
-	}
-	b.woken = true
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.halveLocked(b)
 	var undo *batch
 	for i := range b.entries {
 		if e := &b.entries[i]; e.admitted && (e.gone || b.over) {
@@ -153,12 +121,12 @@ func (l *lane) wake(b *batch) {
 	b.end(nil)
 }
 
-// discard gives up on out and the queue, and reports what that leaves unwritten.
+// discard gives up on out and the rest, and reports what that leaves unwritten.
 func (l *lane) discard(out *batch, cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	settlements, unheld := 0, map[ledger.Key]bool{}
-	for _, b := range append(l.queue, out) {
+	for _, b := range append(l.pendingLocked(), out) {
 		for _, e := range b.entries {
 			if e.verb == ledger.Settle && e.offline.IsZero() {
 				settlements++

@@ -42,11 +42,6 @@ func bounded(o *redis.Options) bool {
 		(o.MaintNotificationsConfig == nil || o.MaintNotificationsConfig.Mode == maintnotifications.ModeDisabled)
 }
 
-func (s *sender) evalDirect(ctx context.Context, script *redis.Script, keys []string, args ...any) (*redis.Cmd, error) {
-	cmd := script.Run(ctx, s.direct, keys, args...)
-	return cmd, cmd.Err()
-}
-
 // hasTime reports whether a try should end well before ctx's deadline.
 func hasTime(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()

@@ -15,22 +15,18 @@ import (
 	"github.com/costcap/costcap/internal/redistest"
 )
 
-// A trap is a hook that springs on the next script that a caller sends itself.
+// A trap springs on the next batch that a caller sends itself.
 type trap struct {
-	counter
 	spring atomic.Pointer[func(send func() error) error]
 }
 
-func (h *trap) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		send := func() error { return next(ctx, cmd) }
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= longestTry && cmd.Name() == "evalsha" {
-			if spring := h.spring.Swap(nil); spring != nil {
-				return (*spring)(send)
-			}
+func (h *trap) around(ctx context.Context, _ redis.Cmder, send func() error) error {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= longestTry {
+		if spring := h.spring.Swap(nil); spring != nil {
+			return (*spring)(send)
 		}
-		return send()
 	}
+	return send()
 }
 
 // until repeats call until spring has run, and returns how often that was. On a busy
@@ -46,18 +42,18 @@ func (h *trap) until(t *testing.T, call func(), spring func(send func() error) e
 }
 
 func trapped(t *testing.T) (*redistest.Server, *budget.Limiter, *trap) {
-	server, hook := redistest.Start(t), new(trap)
+	server, trap := redistest.Start(t), new(trap)
 	client := server.Client()
 	l := limiter(t, openStore(t, client, Options{Timeout: 10 * time.Second}), perUser(budget.Requests(1e6), budget.Lifetime()))
 	require.NoError(t, l.Take(bob))
-	client.AddHook(hook) // late, as instrumentation can be
-	return server, l, hook
+	client.AddHook(onBatch(trap.around)) // late, as instrumentation can be
+	return server, l, trap
 }
 
 func TestCallersOwnScriptThatStallsCountsOnce(t *testing.T) {
 	t.Parallel()
-	server, l, hook := trapped(t)
-	calls := hook.until(t, func() { require.NoError(t, l.Take(alice)) }, func(send func() error) error {
+	server, l, trap := trapped(t)
+	calls := trap.until(t, func() { require.NoError(t, l.Take(alice)) }, func(send func() error) error {
 		server.Freeze()
 		defer server.Thaw()
 		err := send()
@@ -69,11 +65,11 @@ func TestCallersOwnScriptThatStallsCountsOnce(t *testing.T) {
 
 func TestCallerThatSendsItsOwnScriptCanLeave(t *testing.T) {
 	t.Parallel()
-	server, l, hook := trapped(t)
+	server, l, trap := trapped(t)
 	ctx, cancel := context.WithCancel(alice)
 	defer cancel()
 	var err error
-	calls := hook.until(t, func() { err = l.Take(ctx) }, func(send func() error) error {
+	calls := trap.until(t, func() { err = l.Take(ctx) }, func(send func() error) error {
 		server.Freeze()
 		cancel()
 		return send()
@@ -142,8 +138,8 @@ func TestCallerDoesNotSendWhatItCouldNotBound(t *testing.T) {
 
 func TestHookThatPanicsInACallerLeavesTheStoreInStep(t *testing.T) {
 	t.Parallel()
-	_, l, hook := trapped(t)
-	calls := hook.until(t, func() {
+	_, l, trap := trapped(t)
+	calls := trap.until(t, func() {
 		defer func() { _ = recover() }()
 		assert.NoError(t, l.Take(alice))
 	}, func(send func() error) error {

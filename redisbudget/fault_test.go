@@ -74,29 +74,20 @@ func TestFailsClosedAndRecovers(t *testing.T) {
 	}
 }
 
-// A freezer is a hook that freezes Redis as limits are being described.
-type freezer struct {
-	counter
-	freeze func()
-}
-
-func (f *freezer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "hset" {
-			f.freeze()
-		}
-		return next(ctx, cmd)
-	}
-}
-
 func TestSilenceOverAChoreOpensTheBreaker(t *testing.T) {
 	t.Parallel()
 	server, frozen := redistest.Start(t), make(chan struct{})
 	client := server.Client()
-	client.AddHook(&freezer{freeze: sync.OnceFunc(func() {
+	freeze := sync.OnceFunc(func() {
 		server.Freeze()
 		close(frozen)
-	})})
+	})
+	client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		if cmd.Name() == "hset" { // limits are being described
+			freeze()
+		}
+		return send()
+	}))
 	l := limiter(t, openStore(t, client, Options{Timeout: 2 * time.Second}), lifetime...)
 	require.NoError(t, l.Take(alice, usd(1)))
 	<-frozen

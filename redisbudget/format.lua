@@ -11,7 +11,8 @@
 --                        first. Or, for a note: a zero, and its text.
 --                        All that may follow an annex, which starts with -1.
 --                        The low 16 bits of expires tag the plan last used.
---   @<lease id>          expires, lease end, last batch, its time, its verdicts
+--   @<lease id>          expires, lease end, last batch; for that and the one before,
+--                        its time, how many verdicts in 16 bits, and those
 --   #clock               the latest time seen, and those of the last fork, check
 --                        of the eviction policy, reset, and lease ended for a loss
 --   #resets              the latest resets: each one's time and field

@@ -83,6 +83,32 @@ func redisWorld(t cleaner, client redis.UniversalClient) world {
 	return w
 }
 
+// A hook stands between a client and each of its commands.
+type hook func(ctx context.Context, cmd redis.Cmder, send func() error) error
+
+func (hook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return h(ctx, cmd, func() error { return next(ctx, cmd) })
+	}
+}
+
+// onBatch narrows h to batches.
+func onBatch(h hook) hook {
+	sha := loadScripts(luaSource).apply.Hash()
+	return func(ctx context.Context, cmd redis.Cmder, send func() error) error {
+		if cmd.Name() == "evalsha" && cmd.Args()[1] == sha {
+			return h(ctx, cmd, send)
+		}
+		return send()
+	}
+}
+
 func openStore(t testing.TB, client redis.UniversalClient, opts Options) *Store {
 	store, err := New(client, opts)
 	require.NoError(t, err)

@@ -62,9 +62,7 @@ func (s *sender) writeCatalog(c *ledger.Catalog) error {
 	for name, text := range c.Entries {
 		fields[name] = when + " " + text
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-	defer cancel()
-	return s.do(ctx, func() error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() })
+	return s.do(func(ctx context.Context) error { return s.client.HSet(ctx, catalogKey(s.opts.Prefix), fields).Err() })
 }
 
 // Catalog implements [budget.Store].

@@ -20,8 +20,8 @@ const (
 	sweepRest = 5 * time.Millisecond
 )
 
-// A lane carries ops to Redis in order, one batch at a time. Ops that arrive
-// while a batch is out share the next.
+// A lane carries ops to Redis in order. Ops that arrive while a batch is out share the
+// next, which goes when that is answered, or sooner if they are many: see overlap.go.
 //
 // The queue is bounded by the callers: an admission waits no longer than the
 // timeout, and an outage keeps the settlements of holds made before it, and at most
@@ -34,13 +34,14 @@ type lane struct {
 
 	turn   sync.Mutex // held by run, or by a caller: see direct.go
 	sender *sender
-	unsure *batch // a caller sent it and had no answer
+	unsure *batch // sent by a caller who had no answer, or behind the batch in hand
 
 	spare sync.Pool // of *contents
 
 	mu      sync.Mutex
 	queue   []*batch
 	sums    map[sum]position // in queue
+	half    int              // the most entries in the queue's first batch
 	cause   error            // of the breaker's being open
 	stopped bool
 }
@@ -48,6 +49,7 @@ type lane struct {
 func newLane(s *sender) *lane {
 	return &lane{
 		sender: s,
+		half:   maxDraws,
 		spare:  sync.Pool{New: func() any { return new(contents) }},
 		sums:   map[sum]position{},
 		work:   make(chan struct{}, 1),
@@ -93,7 +95,8 @@ func (l *lane) inTurn(step func() error) (err error) {
 	l.turn.Lock()
 	defer l.turn.Unlock()
 	if b := l.unsure; b != nil {
-		l.unsure, err = nil, l.deliver(b)
+		l.unsure = nil
+		err = l.deliver(b)
 	}
 	if err == nil {
 		err = step()
@@ -112,7 +115,7 @@ func (l *lane) inTurn(step func() error) (err error) {
 func (l *lane) serve() error {
 	b, stopped := l.next()
 	if b != nil {
-		return l.deliver(b)
+		return l.deliverRun(b)
 	}
 	s := l.sender
 	if stopped && !s.heardAt.IsZero() && !l.down.Load() && len(s.views.owed) == 0 {
@@ -162,6 +165,14 @@ func (l *lane) handIn() error {
 	return l.deliver(b)
 }
 
+// pendingLocked returns the batches that come after the one in hand. It needs the turn.
+func (l *lane) pendingLocked() []*batch {
+	if l.unsure == nil {
+		return l.queue
+	}
+	return append([]*batch{l.unsure}, l.queue...)
+}
+
 // next takes the oldest batch, and marks the ops in it that are still wanted.
 func (l *lane) next() (b *batch, stopped bool) {
 	l.mu.Lock()
@@ -169,8 +180,13 @@ func (l *lane) next() (b *batch, stopped bool) {
 	if len(l.queue) == 0 {
 		return nil, l.stopped
 	}
+	return l.nextLocked(), l.stopped
+}
+
+func (l *lane) nextLocked() *batch {
 	clear(l.sums)
-	b, l.queue[0] = l.queue[0], nil
+	b := l.queue[0]
+	l.queue[0] = nil
 	if l.queue = l.queue[1:]; len(l.queue) > 0 || l.stopped {
 		l.signal()
 	}
@@ -178,5 +194,5 @@ func (l *lane) next() (b *batch, stopped bool) {
 		e := &b.entries[i]
 		e.sent = e.verb == ledger.Settle || !e.gone && !b.over
 	}
-	return b, l.stopped
+	return b
 }

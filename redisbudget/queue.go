@@ -145,10 +145,13 @@ func (l *lane) mergeLocked(op *ledger.Op) *batch {
 // addLocked wakes the lane for a new batch, unless that is led by its caller.
 func (l *lane) addLocked(op *ledger.Op, led bool) (*batch, int) {
 	var b *batch
+	most := maxDraws
 	if n := len(l.queue); n > 0 {
-		b = l.queue[n-1]
+		if b = l.queue[n-1]; n == 1 {
+			most = l.half
+		}
 	}
-	if b == nil || len(b.draws)+len(op.Draws) > maxDraws || len(b.entries) >= maxDraws || b.over && l.cause == nil {
+	if b == nil || len(b.draws)+len(op.Draws) > maxDraws || len(b.entries) >= most || b.over && l.cause == nil {
 		b = l.newBatchLocked()
 		if l.queue = append(l.queue, b); !led {
 			l.signal()

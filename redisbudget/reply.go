@@ -13,7 +13,7 @@ import (
 // The outcomes of apply.lua.
 const (
 	applied = iota
-	stale   // the batch was made for another time
+	stale   // the batch was made for another time, or overtook the one before
 	lapsed
 	lost
 	crowded

@@ -33,14 +33,13 @@ type sender struct {
 	scripts scripts
 	keys    []string
 	opts    Options
-	courier *courier      // nil until it is needed
+	idle    []*courier
+	flights []*flight     // in order
 	direct  *redis.Client // nil if callers cannot send: see direct.go
-	// meanwhile, if set, is called once the next command is on its way.
-	meanwhile func()
 
 	lease    *ledger.Lease
 	holds    int   // draws held under the lease
-	sequence int64 // of the batch that is out, or the next
+	sequence int64 // of the first batch that is out, or the next
 
 	wary int // batches still to be sent as ops
 
@@ -70,39 +69,24 @@ func (s *sender) newLease() {
 // goes with its settlements alone, but an earlier copy's verdicts still count. If
 // direct, it is a caller's try.
 func (s *sender) send(b *batch, void, direct bool) error {
-	timeout, eval := s.opts.Timeout, s.eval
+	deadline := time.Now().Add(s.opts.Timeout)
 	if direct {
-		timeout, eval = s.try(), s.evalDirect
+		deadline = time.Now().Add(s.try())
+	} else if len(s.flights) > 0 {
+		deadline, _ = s.flights[0].ctx.Deadline()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
 	if s.heardAt.IsZero() { // a first guess, which Redis corrects if it matters
 		s.heard(time.Now().UnixMicro())
 		defer s.refreshDirect() // the client will have met the server
 	}
 	for range maxRounds {
-		now, began := s.latest.Load(), time.Now()
-		keys, args := b.encode(void, header{
-			keys:     s.keys,
-			lease:    s.lease,
-			sequence: s.sequence,
-			term:     s.opts.Lease.Microseconds(),
-			holding:  s.holds > 0,
-			summed:   s.wary == 0,
-			views:    s.views,
-			now:      now,
-			notAfter: now + (began.Sub(s.heardAt) + s.opts.Timeout).Microseconds(),
-		})
-		cmd, err := eval(ctx, s.scripts.apply, keys, args...)
+		if len(s.flights) == 0 {
+			s.launch(b, void, direct, deadline)
+		}
+		r, err := s.land(b)
 		if err != nil {
 			return err
 		}
-		r, err := decode(cmd, len(b.accounts))
-		if err != nil {
-			return err
-		}
-		s.heard(r.now)
-		s.took = s.heardAt.Sub(began)
 		switch r.outcome {
 		case stale: // as ops, it fits even a window that is shorter than a round trip
 			s.wary = max(s.wary, 1)
@@ -214,10 +198,12 @@ func (s *sender) lastSeen(draws []ledger.Draw) {
 
 // sweep deletes some of what has expired, and reports whether there is more.
 func (s *sender) sweep() (more bool, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.opts.Timeout)
-	defer cancel()
-	// A little under the period, so that one process alone is never early.
-	cmd, err := s.eval(ctx, s.scripts.sweep, s.keys, (sweepEvery * 9 / 10).Microseconds())
+	var cmd *redis.Cmd
+	err = s.do(func(ctx context.Context) error {
+		// A little under the period, so that one process alone is never early.
+		cmd = s.scripts.sweep.Run(ctx, s.client, s.keys, (sweepEvery * 9 / 10).Microseconds())
+		return cmd.Err()
+	})
 	if err != nil {
 		return false, err
 	}

@@ -21,25 +21,6 @@ import (
 
 var readNothing = ledger.Op{Verb: ledger.Read}
 
-// A counter counts a client's batches.
-type counter struct{ atomic.Int64 }
-
-func (*counter) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (*counter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (c *counter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	sha := loadScripts(luaSource).apply.Hash()
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "evalsha" && cmd.Args()[1] == sha {
-			c.Add(1)
-		}
-		return next(ctx, cmd)
-	}
-}
-
 func TestNewNamesTheMistake(t *testing.T) {
 	t.Parallel()
 	client := redistest.Start(t).Client()
@@ -80,8 +61,11 @@ func TestStoreOnlyBorrowsItsClient(t *testing.T) {
 
 func TestRoundTrips(t *testing.T) {
 	t.Parallel()
-	client, sent := redistest.Start(t).Client(), new(counter)
-	client.AddHook(sent)
+	client, sent := redistest.Start(t).Client(), new(atomic.Int64)
+	client.AddHook(onBatch(func(_ context.Context, _ redis.Cmder, send func() error) error {
+		sent.Add(1)
+		return send()
+	}))
 	limits := []budget.Limit{perUser(usd(5), budget.Daily()), shared(usd(5000), budget.Monthly())}
 	l, err := budget.NewLimiter(budget.Config{
 		Store: openStore(t, client, Options{Timeout: 10 * time.Second, Lease: time.Hour}), Name: "api", Limits: limits, MaxWait: time.Second,
@@ -134,20 +118,13 @@ func TestFullBatchOfDistinctLimits(t *testing.T) {
 	stands(t, l, 0.5, 0, 0)
 }
 
-// slow is a hook that delays every command.
-type slow struct{ counter }
-
-func (*slow) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		time.Sleep(3 * time.Millisecond)
-		return next(ctx, cmd)
-	}
-}
-
 func TestWindowShorterThanARoundTrip(t *testing.T) {
 	t.Parallel()
 	client := redistest.Start(t).Client()
-	client.AddHook(new(slow))
+	client.AddHook(hook(func(_ context.Context, _ redis.Cmder, send func() error) error {
+		time.Sleep(3 * time.Millisecond)
+		return send()
+	}))
 	store := openStore(t, client, Options{Timeout: 10 * time.Second})
 	for _, w := range []budget.Window{budget.Fixed(time.Millisecond), budget.Sliding(time.Millisecond)} {
 		l := limiter(t, store, perUser(usd(5), w))

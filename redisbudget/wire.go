@@ -27,7 +27,7 @@ type header struct {
 	keys                          []string
 	lease                         *ledger.Lease
 	sequence, term, now, notAfter int64
-	holding, summed               bool
+	holding, behind, summed       bool
 	views                         *views
 }
 
@@ -55,7 +55,7 @@ func bit(b bool) int64 {
 //
 // The first argument is the header:
 //
-//	sequence, lease term, not after, holding, when Redis was last heard from,
+//	sequence, lease term, not after, holding, behind, when Redis was last heard from,
 //	  the last reset heard of, admissions summed or -1, number of rules
 //	each key:     the argument that has its last field, short
 //	each rule:    kind, cap, refill, span, start, end, plan; and for sums, the most
@@ -89,8 +89,8 @@ func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 		size = 8 * (2 + len(b.accounts) + 2*len(b.entries) + 7*len(b.draws))
 	}
 
-	n := make(numbers, 0, 8*(8+9*len(b.rules))+2*shards+size)
-	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), h.now, h.views.resetHeard, summed, int64(len(b.rules)))
+	n := make(numbers, 0, 8*(9+9*len(b.rules))+2*shards+size)
+	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), bit(h.behind), h.now, h.views.resetHeard, summed, int64(len(b.rules)))
 	keys = make([]string, 0, min(len(h.keys), 1+len(b.accounts)))
 	for k, key := range h.keys {
 		if k == 0 || b.lastOf[k] > b.lastOf[k-1] {
