@@ -263,8 +263,8 @@ end
 local function close(a)
   local rule, spent, held, annex = a[RULE], a[SPENT], a[HELD], a[ANNEX]
   if annex then
-    a[ANNEX] = nil
-    return pack(ANNEX_FORM, unpack(annex, 1, ANNEX_SIZE / 8)) .. (close(a) or pack('<ddddd', tagged(now, rule.plan), now, 0, 0, 0))
+    a[ANNEX], annex[1] = nil, -8 * #annex
+    return pack('<' .. string.rep('d', #annex), unpack(annex)) .. (close(a) or pack('<ddddd', tagged(now, rule.plan), now, 0, 0, 0))
   end
   if spent == 0 and held == 0 and a[CARRY] == 0 then return nil end
   local kind, expires = rule.kind, rule.expires

@@ -1,18 +1,47 @@
--- What few accounts need: a base for restore.lua, and an operator's terms. The terms
--- are the twin of internal/ledger/terms.go.
+-- What few accounts need: their history's parts, for restore.lua, and an operator's
+-- terms. The terms are the twin of internal/ledger/terms.go.
 
--- The annex: until when it is kept, the time before which views are refused, the
--- base, the terms, and when those last changed.
-local KEEP, FENCE, BASE_AT, BASE_SPENT, BASE_ESTIMATED, BASE_CARRY = 2, 3, 4, 5, 6, 7
-local CAP, REFILL, SPAN, UNTIL, EXTRA, EXTRA_UNTIL, BLOCKED_UNTIL, TERMS_AT = 8, 9, 10, 11, 12, 13, 14, 15
-local RECOVERY = 600000000 -- how long after a fork bases are kept: ten minutes
+-- The annex: until when it is kept, the time up to which no view can add anything, when
+-- the present part began, the terms, and when those last changed. Then for each earlier
+-- part its first and last times, and the account's at, spent, estimated and carry with it.
+local KEEP, FENCE, FROM, CAP, REFILL, SPAN, UNTIL, EXTRA, EXTRA_UNTIL, BLOCKED_UNTIL, TERMS_AT = 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
+local PARTS, PART = 13, 6
+local RECOVERY = 600000000 -- how long after a fork parts are kept: ten minutes
 
-local function newAnnex() return {-1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0} end
+local function newAnnex(from) return {0, 0, 0, from, 0, 0, 0, 0, 0, 0, 0, 0} end
 
 local function split(record)
-  if parse('<d', record) >= 0 then return record end
-  local annex = {parse(ANNEX_FORM, record)}
-  return sub(record, ANNEX_SIZE + 1), annex[KEEP] > now and annex or nil
+  local size = -parse('<d', record)
+  if size <= 0 then return record end
+  local annex = {parse('<' .. string.rep('d', size / 8), record)}
+  annex[#annex] = nil
+  return sub(record, size + 1), annex
+end
+
+-- Returns when the history began of an account with no annex that was written at a time.
+-- Soon after a fork, one that had any from before would have been given an annex.
+local function bornAfter(list, at)
+  for p = 1, #list, FORK do
+    local each = parse('<d', list, p)
+    if each <= at then return at < each + RECOVERY and each or 0 end
+  end
+  return 0
+end
+
+local function startOver(annex, from)
+  for p = #annex, PARTS, -1 do annex[p] = nil end
+  annex[FROM] = from
+end
+
+-- Ends the present part with its last time and totals, and begins another. The oldest
+-- becomes one with the next once nothing can come between them, or they are too many.
+local function endPart(annex, next, ...)
+  for _, number in ipairs({annex[FROM], ...}) do annex[#annex + 1] = number end
+  annex[FROM] = next
+  while annex[PARTS + PART] and (annex[PARTS + PART] + RECOVERY <= now or annex[PARTS + PART * MOST_FORKS]) do
+    annex[PARTS + PART] = annex[PARTS]
+    for _ = 1, PART do table.remove(annex, PARTS) end
+  end
 end
 
 -- Holds count as estimates here, since their owners may not outlive the loss.
@@ -45,14 +74,17 @@ end
 
 function openAnnexed(rule, stored)
   local record, annex = split(stored)
-  if parse('<d', record, 9) < forked then
-    annex = annex or newAnnex()
-    annex[BASE_AT], annex[BASE_SPENT], annex[BASE_ESTIMATED], annex[BASE_CARRY] = committed(record)
+  local at = parse('<d', record, 9)
+  if at < forked then
+    annex = annex or newAnnex(bornAfter(forks, at))
     annex[KEEP] = max(annex[KEEP], forked + RECOVERY)
+    endPart(annex, forked, at, committed(record))
+  elseif annex[KEEP] <= now then
+    annex = nil
   end
   if rule.kind == BUCKET and #record < #stored then -- an override had another pace until it ended
     local refill, span, ended = parse('<ddd', stored, REFILL * 8 - 7)
-    local expires, at, spent, estimated, carry = parse('<ddddd', record)
+    local expires, _, spent, estimated, carry = parse('<ddddd', record)
     if refill > 0 and at < ended and ended <= now then
       record = pack('<ddddd', expires, ended, drain({refill = refill, span = span}, ended - at, spent, estimated, carry)) .. sub(record, HEAD + 1)
     end
@@ -68,6 +100,7 @@ local MOST_RESETS = 64
 -- through resets: the new value of #resets.
 local function reset(a, field)
   a[ANNEX][FENCE], a[SPENT], a[ESTIMATED], a[CARRY] = now + 1, 0, 0, 0
+  startOver(a[ANNEX], 0)
   if a[RULE].kind == LOG then a[REST] = '' end
 
   local log = resets or call('HGET', KEYS[1], '#resets') or ''
@@ -83,7 +116,7 @@ end
 local RESET, OVERRIDE, TOP_UP, BLOCK = 1, 2, 3, 4
 
 local function adjust(a, field, change, amount, refill, span, deadline)
-  local annex = a[ANNEX] or newAnnex()
+  local annex = a[ANNEX] or newAnnex(forked)
   a[ANNEX] = annex
   if change == RESET then
     reset(a, field)

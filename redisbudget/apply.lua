@@ -6,7 +6,8 @@
 --
 -- Returns an outcome, the time, and a second time that depends on the outcome.
 -- APPLIED adds a verdict for each op that can fail, any resets that the sender has
--- not heard of, and each account as it is now stored, at its field's place in ARGV.
+-- not heard of, each account as it is now stored, at its field's place in ARGV, and
+-- the forks if they have changed.
 -- CROWDED asks for sums to be sent again as ops.
 --
 -- Running twice is safe: a sender has at most two batches out, and the verdicts of its
@@ -22,10 +23,11 @@ local FIRST = 6 -- the first account's place
 local RULE_KIND, RULE_CAP, RULE_REFILL, RULE_SPAN, RULE_START, RULE_FINISH, RULE_PLAN, RULE_CEILING, RULE_NOMINAL, RULE_END =
   1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after: a day
-local CHECK_EVERY = 100000
+local CHECK_EVERY, LEASE_ID = 100000, 12
 
 local header, work, me = ARGV[1], ARGV[2], ARGV[3]
-local sequence, lease, notAfter, holding, behind, lastHeard, resetHeard, summed, ruleCount, p = parse('<ddddddddd', header)
+local sequence, lease, notAfter, holding, behind, lastHeard, resetHeard, forkHeard, summed, ruleCount, p =
+  parse('<dddddddddd', header)
 local lastOf = {parse(sub('<HHHHHHHHHHHHHHHH', 1, #KEYS + 1), header, p)}
 
 local home = call('HMGET', KEYS[1], unpack(ARGV, 4, lastOf[1])) -- #clock, the lease, and accounts
@@ -49,11 +51,9 @@ if sequence < previous then
   appliedAt, verdicts = parse('<dHc0', home[2], before)
 elseif sequence > previous + 1 then
   if behind == 1 then return {STALE, now, 0} end
-  now = math.max(now, lastHeard + 1)
-  lastLoss = now
-  if fork <= lastHeard or now >= fork + RECOVERY then fork = now end
-  call('HSET', KEYS[1], ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss),
-    ARGV[5], pack('<ddddHdH', now + SENDER_KEPT, math.min(ends, now), previous, appliedAt, 0, 0, 0))
+  now = math.max(now, latest + 1, lastHeard + 1)
+  if fork <= lastHeard or now >= fork + RECOVERY then forks = pack('<dd', now, previousAt) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end
+  call('HSET', KEYS[1], ARGV[4], pack('<ddddc0', now, checked, lastReset, lastLoss, forks))
   return {LOST, now, appliedAt}
 elseif not repeated then
   -- Others may have turned this lease's holds into estimates, so it cannot go on.
@@ -69,6 +69,16 @@ for i = 1, ruleCount do
   -- Ops have their fixed windows worked out here.
   if (now < rule[RULE_START] or now >= rule[RULE_FINISH]) and (summed >= 0 or rule[RULE_KIND] == CALENDAR) then return {STALE, now, 0} end
   rules[i], p = rule, rule[RULE_END]
+end
+
+-- End the leases that the sender gave up for losses. Older data may have any of them running.
+for id = p, #header, LEASE_ID do
+  local field = '@' .. sub(header, id, id + LEASE_ID - 1)
+  local record = call('HGET', KEYS[1], field)
+  if record and parse('<d', record, 9) > now then
+    lastLoss = now
+    call('HSET', KEYS[1], field, pack('<dd', now + SENDER_KEPT, now) .. sub(record, 17), ARGV[4], pack('<ddddc0', now, checked, lastReset, now, forks))
+  end
 end
 
 -- The fields only give the table its size.
@@ -113,7 +123,7 @@ if summed < 0 or unusual then
   end
 end
 
-local set, size = {ARGV[4], pack('<ddddd', now, fork, checked, lastReset, lastLoss), 0, 0, 0, 0, 0, 0}, 2
+local set, size = {ARGV[4], pack('<ddddc0', now, checked, lastReset, lastLoss, forks), 0, 0, 0, 0, 0, 0}, 2
 if not repeated then
   reply[4], set[3], size = verdicts, ARGV[5], 4
   set[4] = pack('<ddddHc0dHc0', myLeaseEnd + SENDER_KEPT, myLeaseEnd, sequence,
@@ -121,6 +131,7 @@ if not repeated then
 end
 if resets then set[size + 1], set[size + 2], size = '#resets', resets, size + 2 end
 if lastReset > resetHeard then reply[5] = resets or call('HGET', KEYS[1], '#resets') or '' end
+if fork ~= forkHeard then reply[last + 1] = forks end
 
 last = FIRST - 1
 for k = 1, #KEYS do

@@ -6,8 +6,11 @@
 
 local SILENCE = 1500000
 
-local time, latest, fork, checked, lastReset, lastLoss = call('TIME'), 0, 0, 0, 0, 0
-if home[1] then latest, fork, checked, lastReset, lastLoss = parse('<ddddd', home[1]) end
+local time, latest, checked, lastReset, lastLoss, fork, forks = call('TIME'), 0, 0, 0, 0, 0, ''
+if home[1] then
+  latest, checked, lastReset, lastLoss, fork = parse('<ddddd', home[1])
+  forks = sub(home[1], 33)
+end
 local now = time[1] * 1000000 + time[2]
 if now < latest then now = latest end
-if now - latest > SILENCE then fork = now end
+if now - latest > SILENCE then fork, forks = now, pack('<dd', now, latest) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end

@@ -28,7 +28,7 @@ type flight struct {
 func (s *sender) launch(b *batch, void, direct bool, deadline time.Time) {
 	f, now := &flight{began: time.Now(), behind: len(s.flights) > 0}, s.latest.Load()
 	f.ctx, f.cancel = context.WithDeadline(context.Background(), deadline)
-	keys, args := b.encode(void, header{
+	h := header{
 		keys:     s.keys,
 		lease:    s.lease,
 		sequence: s.sequence + bit(f.behind),
@@ -39,7 +39,11 @@ func (s *sender) launch(b *batch, void, direct bool, deadline time.Time) {
 		views:    s.views,
 		now:      now,
 		notAfter: now + (f.began.Sub(s.heardAt) + s.opts.Timeout).Microseconds(),
-	})
+	}
+	if h.sequence == 1 {
+		h.forsaken = s.forsaken
+	}
+	keys, args := b.encode(void, h)
 	if direct {
 		f.cmd = s.scripts.apply.Run(f.ctx, s.direct, keys, args...)
 	} else {

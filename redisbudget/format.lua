@@ -9,12 +9,15 @@
 --                        the part of that taken in the previous window. Or, for
 --                        a log: a zero, and the time of each request, oldest
 --                        first. Or, for a note: a zero, and its text.
---                        All that may follow an annex, which starts with -1.
+--                        All that may follow an annex, which starts with minus its
+--                        size: see annex.lua.
 --                        The low 16 bits of expires tag the plan last used.
 --   @<lease id>          expires, lease end, last batch; for that and the one before,
 --                        its time, how many verdicts in 16 bits, and those
---   #clock               the latest time seen, and those of the last fork, check
---                        of the eviction policy, reset, and lease ended for a loss
+--   #clock               the latest time seen, and those of the last check of the
+--                        eviction policy, reset, and lease ended for a loss; then the
+--                        last forks, newest first: each one's time, and until when
+--                        the history before it is whole
 --   #resets              the latest resets: each one's time and field
 --   #sweep               when the next sweep is due, and where it starts
 -- The last four are in KEYS[1]. Jobs' holds have leases that are not stored: the
@@ -23,7 +26,6 @@
 local MOST = 9007199254740991
 -- Bytes: an account's head; with one lease's holds; with the sums of several; each of those.
 local HEAD, SOLE, HOLDS, ENTRY = 40, 60, 56, 28
-local ANNEX_SIZE = 120
-local ANNEX_FORM = '<ddddddddddddddd'
+local FORK, MOST_FORKS = 16, 8
 local ARGV, KEYS = ARGV, KEYS
 local call, pack, parse, sub = redis.call, struct.pack, struct.unpack, string.sub

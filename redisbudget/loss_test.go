@@ -64,6 +64,13 @@ func eachLoss(t *testing.T, test func(t *testing.T, server *redistest.Server, ma
 	}
 }
 
+func handingIn(store *Store) bool {
+	lane := store.lanes[0]
+	lane.turn.Lock()
+	defer lane.turn.Unlock()
+	return lane.sender.views.busy()
+}
+
 func TestLostSpendIsPutBackOnce(t *testing.T) {
 	eachLoss(t, func(t *testing.T, server *redistest.Server, mark func() func()) {
 		limits := []budget.Limit{
@@ -152,7 +159,7 @@ func TestCloseFindsALossThatNoCallHas(t *testing.T) {
 // A restored account is larger, and must not push out those that wait their turn.
 func TestAllThatIsRememberedIsPutBack(t *testing.T) {
 	t.Parallel()
-	const users = 260 // nearly two generations
+	const users = 230 // nearly two generations
 	client := redistest.Start(t).Client()
 	store := openStore(t, client, Options{Timeout: patient.Timeout, Remember: 1 << 16})
 	l := limiter(t, store, lifetime[0])
@@ -182,12 +189,8 @@ func TestMoreResetsThanTheLogHolds(t *testing.T) {
 	}
 	require.NoError(t, operator.Close())
 	link.Swallow.Store(false)
-	require.Eventually(t, func() bool {
-		lane := store.lanes[0]
-		lane.turn.Lock()
-		defer lane.turn.Unlock()
-		return lane.sender.views.resetHeard > 0 && !lane.sender.views.busy()
-	}, 10*time.Second, 10*time.Millisecond)
+	recovers(t, l)
+	require.Eventually(t, func() bool { return !handingIn(store) }, 10*time.Second, 10*time.Millisecond)
 
 	require.NoError(t, server.Client().FlushAll(alice).Err())
 	stands(t, l, 3, 0, 0)

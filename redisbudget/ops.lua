@@ -12,7 +12,7 @@ function applyOps()
   while p <= count do
     local verb, from, to = n[p], p + 2, p + 1 + n[p + 1]
     if verb == RESTORE then
-      for q = from, to, 3 do restore(accounts[n[q]], ARGV[n[q + 1]], n[q + 2]) end
+      for q = from, to, 3 do restore(accounts[n[q]], ARGV[n[q + 1]], n[q + 2], ARGV[n[q + 1] + 1]) end
     elseif repeated then
       break
     elseif verb == SETTLE then

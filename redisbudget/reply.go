@@ -26,7 +26,8 @@ type reply struct {
 	then     int64
 	verdicts string // a byte for each op that can fail
 	resets   []reset
-	records  []any // of string or nil, by place
+	forks    string // as #clock has them, if they have changed
+	records  []any  // of string or nil, by place
 }
 
 func decode(cmd *redis.Cmd, accounts int) (r reply, err error) {
@@ -40,7 +41,9 @@ func decode(cmd *redis.Cmd, accounts int) (r reply, err error) {
 	if r.outcome != applied {
 		return r, nil
 	}
-	if len(values) != preamble+accounts {
+	if len(values) == preamble+accounts+1 {
+		r.forks, _ = values[preamble+accounts].(string)
+	} else if len(values) != preamble+accounts {
 		return r, fmt.Errorf("a reply of %d values for %d accounts", len(values), accounts)
 	}
 	r.verdicts, _ = values[3].(string)
@@ -67,14 +70,9 @@ func number(record string, i int) int64 {
 	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(record[8*i : 8*i+8]))))
 }
 
-// annexSize is in bytes.
-const annexSize = 120
-
 func splitAnnex(stored string) (annex, record string) {
-	if number(stored, 0) >= 0 || len(stored) < annexSize {
-		return "", stored
-	}
-	return stored[:annexSize], stored[annexSize:]
+	size := min(max(-number(stored, 0), 0), int64(len(stored)))
+	return stored[:size], stored[size:]
 }
 
 func planOf(stored string) uint16 {
@@ -88,8 +86,8 @@ func decodeAccount(rule *ledger.Rule, record string, now int64) (a ledger.Accoun
 	annex, record := splitAnnex(record)
 	if annex != "" {
 		a.Terms = &ledger.Terms{
-			Cap: number(annex, 7), Refill: number(annex, 8), Span: number(annex, 9), Until: number(annex, 10),
-			Extra: number(annex, 11), ExtraUntil: number(annex, 12), BlockedUntil: number(annex, 13),
+			Cap: number(annex, 4), Refill: number(annex, 5), Span: number(annex, 6), Until: number(annex, 7),
+			Extra: number(annex, 8), ExtraUntil: number(annex, 9), BlockedUntil: number(annex, 10),
 		}
 	}
 	a.At, a.Spent, a.Estimated = min(number(record, 1), now), number(record, 2), number(record, 3)

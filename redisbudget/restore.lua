@@ -1,67 +1,111 @@
 -- Putting back what Redis lost.
 --
--- After a fork, an account's annex keeps its base: what it had from before. A
--- process that saw more hands in its view, the stored account as it last saw it,
--- and the difference is added. The view then becomes the base. So what was spent
--- since the fork is kept, and views count once, in any number and order.
+-- Forks cut an account's history into parts, with what may have been lost in between.
+-- For a while after a fork the annex keeps the parts apart. A process that saw more
+-- hands in its view, the stored account as it last saw it, and of parts that cover the
+-- same time the one that goes on longest stands. So what was spent since a fork is kept,
+-- and views count once, in any number and order, across any of the last MOST_FORKS.
 
-local function asOfNow(rule, at, spent, estimated, carry)
-  local a = open(rule, pack('<ddddd', 0, at, spent, estimated, carry), true)
-  return a[SPENT], a[ESTIMATED], rule.kind == SLIDING and a[CARRY] or 0
+local function between(log, part) return logged(log, part.from - 1) * 8, logged(log, part.to) * 8 end
+
+-- Returns the parts of a history, oldest first, each with the spent, estimated and carry
+-- that it adds as of now. The end and totals of the last one are given.
+local function partsOf(rule, annex, log, ...)
+  local stored, parts, before = {unpack(annex, PARTS)}, {}, {0, 0, 0}
+  for _, number in ipairs({annex[FROM], ...}) do stored[#stored + 1] = number end
+  for p = 1, #stored, PART do
+    local a = open(rule, pack('<ddddd', 0, unpack(stored, p + 2, p + 5)), true)
+    local totals = {a[SPENT], a[ESTIMATED], rule.kind == BUCKET and 0 or a[CARRY]}
+    local part = {totals[1] - before[1], totals[2] - before[2], totals[3] - before[3], from = stored[p], to = stored[p + 1]}
+    if rule.kind == LOG then
+      local first, last = between(log, part)
+      part[1] = (last - first) / 8
+    end
+    parts[#parts + 1], before = part, totals
+  end
+  return parts
 end
 
-local function restoreCounts(a, annex, view, inOrder)
-  local rule = a[RULE]
-  if a[HELD] > 0 then review(a, now, false) end -- the sender's last lease has just ended
-  local spent, estimated, carry = asOfNow(rule, committed(view))
-  local baseSpent, baseEstimated, baseCarry = asOfNow(rule, unpack(annex, BASE_AT, BASE_CARRY))
-  if not inOrder then
-    -- Someone wrote here before the loss was noticed, so the two overlap by an
-    -- unknown amount. The larger stands.
-    local more = max(spent - estimated - baseSpent, 0)
-    a[SPENT], annex[BASE_SPENT] = min(a[SPENT] + more, MOST), annex[BASE_SPENT] + more
-    return
+-- Returns the parts of a view. Where its history has none, the account counted nothing.
+local function partsSeen(rule, annex, log, view, seenForks)
+  local at = parse('<d', view, 9)
+  local parts = partsOf(rule, annex or newAnnex(bornAfter(seenForks, at)), log, at, committed(view))
+  for p = 1, #seenForks, FORK do
+    local to, from = parse('<d', seenForks, p + 8), p + FORK < #seenForks and parse('<d', seenForks, p + FORK) or 0
+    if from < to and to < parts[1].from then table.insert(parts, 1, {0, 0, 0, from = from, to = to, empty = true}) end
   end
-  estimated = estimated - baseEstimated
-  -- Holds that are still here may have been settled in what was lost.
-  if parse('<d', view, 9) > annex[BASE_AT] or a[ESTIMATED] + estimated < 0 then
-    a[SPENT], a[ESTIMATED] = a[SPENT] + a[HELD], a[ESTIMATED] + a[HELD]
-    a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, ''
-  end
-  a[SPENT] = min(max(a[SPENT] + (spent - baseSpent), 0), MOST)
-  a[ESTIMATED], a[CARRY] = min(max(a[ESTIMATED] + estimated, 0), a[SPENT]), max(a[CARRY] + (carry - baseCarry), 0)
+  return parts
 end
 
--- The view is empty for an account that counted nothing at seenAt.
-local function restore(a, view, seenAt)
-  local annex, seenAnnex = a[ANNEX] or newAnnex(), nil
+local function total(parts, first, last)
+  local spent, estimated, carry = 0, 0, 0
+  for i = first, last do spent, estimated, carry = spent + parts[i][1], estimated + parts[i][2], carry + parts[i][3] end
+  return spent, estimated, carry
+end
+
+-- Merges parts seen into an account's, and returns those that it took. Two can differ
+-- and end together if the clock stood still, and then the one with more spend is later.
+local function merge(parts, seen, annex)
+  local taken, fence = {}, annex[FENCE]
+  for i = #seen, 1, -1 do
+    local part, first, last = seen[i], 1, 0
+    for k, each in ipairs(parts) do
+      if each.to < part.from then first = k + 1 end
+      if each.from <= part.to then last = k end
+    end
+    local spent, estimated = total(parts, first, last)
+    local lead = first > last and 1 or part.to - parts[last].to
+    local more, moreKnown = part[1] - spent, part[1] - part[2] - (spent - estimated)
+    if lead < 0 then
+      -- Unless a later view has it, someone wrote here before the loss was noticed. Then
+      -- the two overlap by an unknown amount, and the larger stands.
+      if part.to >= fence then parts[last][1] = parts[last][1] + max(min(more - part[2], moreKnown), 0) end
+    elseif lead > 0 and (first <= last or not part.empty) or lead == 0 and (moreKnown > 0 or moreKnown == 0 and more > 0) then
+      for _ = first, last do table.remove(parts, first) end
+      table.insert(parts, first, part)
+      taken[#taken + 1], annex[FENCE] = part, max(annex[FENCE], part.to)
+    end
+  end
+  return taken
+end
+
+local function restoreLog(a, entries, taken)
+  for _, part in ipairs(taken) do
+    local cut, resume = between(a[REST], part)
+    local first, last = between(entries, part)
+    a[REST] = sub(a[REST], 1, cut) .. sub(entries, first + 1, last) .. sub(a[REST], resume + 1)
+  end
+  a[SPENT] = #a[REST] / 8
+end
+
+-- The view is empty for an account that counted nothing at seenAt, and only an annex for
+-- one that was reset then.
+local function restore(a, view, seenAt, seenForks)
+  local annex, seenAnnex = a[ANNEX] or newAnnex(forked), nil
   if view ~= '' then view, seenAnnex = split(view) end
-  if view == '' then view = pack('<ddddd', 0, seenAt, 0, 0, 0) end
   if seenAnnex and seenAnnex[TERMS_AT] > annex[TERMS_AT] then
     for i = CAP, TERMS_AT do annex[i] = seenAnnex[i] end
-    renew(a, annex)
   end
-  local rule, at = a[RULE], parse('<d', view, 9)
-  if at < annex[FENCE] then return end
-  if forked == 0 then -- too late for a base
-    annex[BASE_AT], annex[BASE_SPENT], annex[BASE_ESTIMATED], annex[BASE_CARRY] = now, a[SPENT] + a[HELD], 0, 0
-  end
-  local inOrder = at >= annex[BASE_AT]
-  if rule.kind == NOTE then
-    if not inOrder or a[SPENT] > 0 and a[SPENT] ~= annex[BASE_SPENT] then return end
-    local seen = open(rule, view, true)
-    a[SPENT], a[CARRY], a[REST] = seen[SPENT], seen[CARRY], seen[REST]
-  elseif rule.kind == LOG then
-    if not inOrder then return end
-    local entries, seen = a[REST], open(rule, view, true)[REST]
-    local base = logged(entries, annex[BASE_AT]) * 8
-    a[REST] = sub(entries, 1, base) .. sub(seen, logged(seen, annex[BASE_AT]) * 8 + 1) .. sub(entries, base + 1)
-    a[SPENT] = #a[REST] / 8
-  else
-    restoreCounts(a, annex, view, inOrder)
-  end
-  if inOrder then
-    annex[FENCE], annex[BASE_AT], annex[BASE_SPENT], annex[BASE_ESTIMATED], annex[BASE_CARRY] = at, committed(view)
-  end
+  if view == '' then view, seenAnnex = pack('<ddddd', 0, seenAt, 0, 0, 0), nil end
   renew(a, annex)
+  if a[HELD] > 0 then review(a, now, false) end -- the sender's last lease has just ended
+
+  local rule = a[RULE]
+  local seen = open(rule, view, true)
+  local parts = partsOf(rule, annex, a[REST], MOST, now, a[SPENT] + a[HELD], a[ESTIMATED] + a[HELD], a[CARRY])
+  local taken = merge(parts, partsSeen(rule, seenAnnex, seen[REST], view, seenForks), annex)
+  local spent, estimated, carry = total(parts, 1, #parts)
+  if rule.kind == NOTE then -- its version adds up to the view's unless it has been written since
+    if #taken > 0 and spent == seen[SPENT] then a[SPENT], a[CARRY], a[REST] = spent, seen[CARRY], seen[REST] end
+  elseif rule.kind == LOG then
+    restoreLog(a, seen[REST], taken)
+  else
+    -- Holds that are still here may have been settled in what was lost.
+    if #taken > 0 then a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, '' end
+    a[SPENT] = min(max(spent - a[HELD], 0), MOST)
+    a[ESTIMATED] = min(max(estimated - a[HELD], 0), a[SPENT])
+    if rule.kind == SLIDING then a[CARRY] = max(carry, 0) end
+  end
+  startOver(annex, parts[1].from)
+  for i = 1, #parts - 1 do endPart(annex, parts[i + 1].from, parts[i].to, now, total(parts, 1, i)) end
 end

@@ -1,6 +1,7 @@
 package redisbudget
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,7 +16,8 @@ import (
 )
 
 const (
-	leaseIDLen = 12
+	leaseIDLen   = 12
+	mostForsaken = 8 // as many as Redis keeps forks
 	// maxRounds is how often a batch is corrected for Redis's clock, a lapsed
 	// lease, a loss or crowding in one send. Four are enough unless the clock keeps jumping.
 	maxRounds = 6
@@ -38,8 +40,9 @@ type sender struct {
 	direct  *redis.Client // nil if callers cannot send: see direct.go
 
 	lease    *ledger.Lease
-	holds    int   // draws held under the lease
-	sequence int64 // of the first batch that is out, or the next
+	holds    int    // draws held under the lease
+	forsaken string // the ids of the last leases given up for losses
+	sequence int64  // of the first batch that is out, or the next
 
 	wary int // batches still to be sent as ops
 
@@ -100,6 +103,7 @@ func (s *sender) send(b *batch, void, direct bool) error {
 			owed := s.views.lose(r.then)
 			s.viewing.Unlock()
 			s.lease.Ended.Store(r.now)
+			s.forsaken = s.forsaken[max(len(s.forsaken)-(mostForsaken-1)*leaseIDLen, 0):] + s.lease.ID
 			s.newLease()
 			clear(s.described)
 			s.watchers.Tell(ledger.News{Lost: true})
@@ -125,6 +129,7 @@ func (s *sender) remember(b *batch) {
 	s.noteCatalogs(b)
 	s.viewing.Lock()
 	defer s.viewing.Unlock()
+	s.views.forks = cmp.Or(b.reply.forks, s.views.forks)
 	s.views.forget(b.reply.resets, b.reply.now)
 	for _, a := range b.order {
 		s.views.put(a.draw, b.reply.record(a.place), b.reply.now, !b.chore)

@@ -33,7 +33,7 @@ type Options struct {
 	Lease time.Duration
 	// Remember is the bytes of memory for recent users' counts, to put back if Redis
 	// loses them. Shared limits are always remembered. The default, 64 MiB, is good
-	// for the last 130,000 counts or more.
+	// for the last 115,000 counts or more.
 	Remember int
 	// Logger is told when Redis goes away, comes back, or has lost data. The default
 	// is slog.Default().

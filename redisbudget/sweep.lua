@@ -28,7 +28,7 @@ local function expired(field, record)
   local mark = sub(field, 1, 1)
   if mark == '#' then return false end
   local expires, at = parse('<dd', record)
-  if expires < 0 then return now >= at and expired(field, sub(record, ANNEX_SIZE + 1)) end
+  if expires < 0 then return now >= at and expired(field, sub(record, 1 - expires)) end
   if now < expires then return false end
   if mark == '@' or #record == HEAD or parse('<d', record, HEAD + 1) == 0 then return true end
   -- Holds become spend when their lease ends, and count from then on.
@@ -60,6 +60,6 @@ while seen < FIELDS and finished < #KEYS do
 end
 
 local more = deleted * 10 >= seen
-call('HSET', KEYS[1], '#clock', pack('<ddddd', now, fork, checked, lastReset, lastLoss),
+call('HSET', KEYS[1], '#clock', pack('<ddddc0', now, checked, lastReset, lastLoss, forks),
   '#sweep', pack('<dd', more and now or now + ARGV[1], shard) .. cursor)
 return more and 1 or 0

@@ -7,13 +7,14 @@ import (
 	"github.com/costcap/costcap/internal/ledger"
 )
 
-// viewCost is the bytes that a view takes besides its two strings.
-const viewCost = 160
+// viewCost is the bytes that a view takes besides its subject and record.
+const viewCost = 192
 
 // A view is an account as a lane last saw it stored.
 type view struct {
 	rule            *ledger.Rule // nil if there is no view
 	subject, record string
+	forks           string // those that Redis had then
 	seenAt          int64
 	owed            bool // Redis lost it, and it has yet to be handed in
 }
@@ -31,6 +32,7 @@ type views struct {
 	size, half            int          // the bytes in recent, and the most
 	owed                  []ledger.Key // some may have been handed in already
 	resetHeard            int64
+	forks                 string // as Redis last told them
 	// Views from before doubtedAt may have missed a reset, and are to be read again.
 	doubted   []ledger.Key
 	doubtedAt int64
@@ -73,7 +75,7 @@ func (vs *views) put(d *ledger.Draw, record string, now int64, used bool) {
 	old := in[at]
 	if old.rule == nil && !used {
 		if v, ok := vs.older[at]; ok {
-			vs.older[at] = view{rule: d.Rule, subject: v.subject, record: record, seenAt: now}
+			vs.older[at] = view{rule: d.Rule, subject: v.subject, record: record, forks: vs.forks, seenAt: now}
 		}
 		return
 	}
@@ -82,7 +84,7 @@ func (vs *views) put(d *ledger.Draw, record string, now int64, used bool) {
 		delete(vs.older, at)
 		vs.size += viewCost + len(d.Subject)
 	}
-	in[at] = view{rule: d.Rule, subject: old.subject, record: record, seenAt: now}
+	in[at] = view{rule: d.Rule, subject: old.subject, record: record, forks: vs.forks, seenAt: now}
 	if vs.size += len(record) - len(old.record); vs.size > vs.half {
 		vs.age()
 	}
@@ -164,7 +166,7 @@ func (vs *views) forget(resets []reset, now int64) {
 		in, at := vs.find(r.key)
 		if v, ok := in[at]; ok && r.at > vs.resetHeard {
 			v.record, _ = splitAnnex(v.record) // its terms stay
-			v.seenAt = r.at
+			v.seenAt, v.forks = r.at, ""       // it stands for all that came before
 			in[at] = v
 		}
 		vs.resetHeard = max(vs.resetHeard, r.at)

@@ -26,6 +26,7 @@ const preamble = 5
 type header struct {
 	keys                          []string
 	lease                         *ledger.Lease
+	forsaken                      string
 	sequence, term, now, notAfter int64
 	holding, behind, summed       bool
 	views                         *views
@@ -56,10 +57,11 @@ func bit(b bool) int64 {
 // The first argument is the header:
 //
 //	sequence, lease term, not after, holding, behind, when Redis was last heard from,
-//	  the last reset heard of, admissions summed or -1, number of rules
+//	  the last reset and fork heard of, admissions summed or -1, number of rules
 //	each key:     the argument that has its last field, short
 //	each rule:    kind, cap, refill, span, start, end, plan; and for sums, the most
 //	              that may be spent, and whether accounts must have no terms
+//	and in a lease's first batch, the ids of those given up for losses
 //
 // The second is the work. If the ops are summed:
 //
@@ -71,7 +73,8 @@ func bit(b bool) int64 {
 //
 //	each account: rule
 //	each op:      verb, numbers to follow, and for each draw its account, then
-//	  restore:    the argument that has its view, when that was seen
+//	  restore:    the argument that has its view, with the forks then in the next,
+//	              and when that was seen
 //	  admit:      amount, stage; if guarded also ahead, headroom, cap gap, flag
 //	  adjust:     change, amount, refill, span, deadline
 //	  settle:     amount, stage, cost, outcome, taken, booked; a parked stage or
@@ -89,8 +92,8 @@ func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 		size = 8 * (2 + len(b.accounts) + 2*len(b.entries) + 7*len(b.draws))
 	}
 
-	n := make(numbers, 0, 8*(9+9*len(b.rules))+2*shards+size)
-	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), bit(h.behind), h.now, h.views.resetHeard, summed, int64(len(b.rules)))
+	n := make(numbers, 0, 8*(10+9*len(b.rules))+2*shards+len(h.forsaken)+size)
+	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), bit(h.behind), h.now, h.views.resetHeard, number(h.views.forks, 0), summed, int64(len(b.rules)))
 	keys = make([]string, 0, min(len(h.keys), 1+len(b.accounts)))
 	for k, key := range h.keys {
 		if k == 0 || b.lastOf[k] > b.lastOf[k-1] {
@@ -101,6 +104,7 @@ func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 	for _, r := range b.rules {
 		n.add(int64(r.Kind), r.Cap, r.Refill, r.Span, r.start, r.end, int64(r.Plan), r.Cap-r.headroom, bit(r.nominal))
 	}
+	n = append(n, h.forsaken...)
 
 	args = b.fields(h.lease)
 	work := n[len(n):]
@@ -158,8 +162,8 @@ func (b *batch) encodeOps(n *numbers, args []any, void bool, h header) []any {
 		var owed numbers
 		for _, a := range b.accounts {
 			if v := h.views.get(a.draw.Key()); v.owed {
-				args = append(args, v.record)
-				owed.add(int64(a.place), int64(len(args)), v.seenAt)
+				owed.add(int64(a.place), int64(len(args)+1), v.seenAt)
+				args = append(args, v.record, v.forks)
 			}
 		}
 		n.add(verbRestore, int64(len(owed)/8))

@@ -1,0 +1,235 @@
+package redisbudget
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/costcap/costcap/budget"
+	"github.com/costcap/costcap/internal/redistest"
+)
+
+// A history is a ledger that can be stalled, saved and lost. A process is as good as cut
+// off from it between its calls.
+type history struct {
+	world
+	t      cleaner
+	client *redis.Client
+	now    time.Time
+	stores []*Store
+}
+
+func newHistory(t cleaner, client *redis.Client) *history {
+	return &history{world: redisWorld(t, client), t: t, client: client, now: noon}
+}
+
+func (h *history) processes(size int, limits ...budget.Limit) (fleet []*budget.Limiter) {
+	for range size {
+		store := h.open(Options{Logger: slog.New(slog.DiscardHandler)}).(*Store)
+		h.stores, fleet = append(h.stores, store), append(fleet, limiter(h.t, store, limits...))
+	}
+	return fleet
+}
+
+// pass lets time go by, and does each, if given, to every shard in the same instant.
+func (h *history) pass(d time.Duration, each func(p redis.Pipeliner, key string)) {
+	for _, store := range h.stores {
+		for handingIn(store) {
+			time.Sleep(100 * time.Microsecond)
+		}
+	}
+	h.now = h.now.Add(d)
+	_, err := h.client.TxPipelined(alice, func(p redis.Pipeliner) error {
+		for _, key := range h.keys {
+			if p.Set(alice, key+":time", h.now.UnixMicro(), 0); each != nil {
+				each(p, key)
+			}
+		}
+		return nil
+	})
+	require.NoError(h.t, err)
+}
+
+func (h *history) tick()  { h.pass(time.Millisecond, nil) }
+func (h *history) stall() { h.pass(2*time.Second, nil) }
+
+func (h *history) save() {
+	h.pass(time.Millisecond, func(p redis.Pipeliner, key string) {
+		p.Del(alice, key+":saved")
+		p.Copy(alice, key, key+":saved", 0, false)
+	})
+}
+
+// restart goes back to what was last saved, or to nothing.
+func (h *history) restart() {
+	h.pass(2*time.Second, func(p redis.Pipeliner, key string) {
+		p.Del(alice, key)
+		p.Copy(alice, key+":saved", key, 0, false)
+	})
+}
+
+// A saga is a fleet's random work through a history, and what it should come to.
+type saga struct {
+	*history
+	t                      *rapid.T
+	fleet                  []*budget.Limiter
+	spent, forgiven, calls [2]float64 // by user
+	open                   []func(cost float64)
+	ended                  []func() // each checks that a job stays settled
+	faults                 int
+	savedOpen              bool
+}
+
+var users = []context.Context{alice, bob}
+
+func (s *saga) step() {
+	if rapid.IntRange(0, 3).Draw(s.t, "the clock moves") < 3 {
+		s.tick()
+	}
+	l, u := s.fleet[rapid.SampledFrom([]int{0, 0, 1, 1, 2}).Draw(s.t, "process")], rapid.SampledFrom([]int{0, 0, 1}).Draw(s.t, "user")
+	cost := float64(rapid.IntRange(1, 9).Draw(s.t, "cost"))
+	switch step := rapid.SampledFrom([]string{"take", "take", "hold", "job", "settle", "reset", "look", "save", "stall", "restart", "restart"}).Draw(s.t, "step"); {
+	case step == "take":
+		require.NoError(s.t, l.Take(users[u], usd(cost)))
+		s.spent[u], s.calls[u] = s.spent[u]+cost, s.calls[u]+1
+	case step == "hold" || step == "job":
+		s.hold(l, u, step == "job")
+	case step == "settle" && len(s.open) > 0:
+		s.open[0](cost)
+		s.open = s.open[1:]
+	case step == "reset" && len(s.open) == 0 && !s.savedOpen: // it would keep a saved hold that has since ended
+		s.look(l, u)
+		s.tick()
+		require.NoError(s.t, l.Reset(users[u], "user"))
+		s.tick()
+		s.forgiven[u] = s.spent[u]
+	case step == "look":
+		s.look(l, u)
+	case step == "save":
+		s.save()
+		s.savedOpen = s.savedOpen || len(s.open) > 0
+	case step == "stall" && s.faults < mostForsaken-1:
+		s.stall()
+		s.faults++
+	case step == "restart" && s.faults < mostForsaken-1:
+		s.restart()
+		s.faults++
+	}
+}
+
+func (s *saga) hold(l *budget.Limiter, u int, tied bool) {
+	hold, err := l.Reserve(users[u], usd(7))
+	require.NoError(s.t, err)
+	s.calls[u]++
+	job := fmt.Sprint(s.calls)
+	settleJob := func(cost float64, want bool) {
+		first, err := l.SettleJob(alice, job, usd(cost))
+		require.NoError(s.t, err)
+		require.Equal(s.t, want, first)
+	}
+	if tied {
+		require.NoError(s.t, hold.Tie(alice, job, time.Hour))
+	}
+	s.open = append(s.open, func(cost float64) {
+		if s.spent[u] += cost; !tied {
+			require.NoError(s.t, hold.Settle(alice, usd(cost)))
+			return
+		}
+		settleJob(cost, true)
+		s.ended = append(s.ended, func() { settleJob(1, false) })
+	})
+}
+
+func (s *saga) look(l *budget.Limiter, u int) []budget.Balance {
+	s.tick()
+	balances, err := l.Balances(users[u])
+	require.NoError(s.t, err)
+	return balances
+}
+
+func TestSpendOutlivesAnyRunOfLosses(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	rapid.Check(t, func(t *rapid.T) {
+		s := &saga{history: newHistory(t, client), t: t}
+		s.fleet = s.processes(3,
+			perUser(usd(1e6), budget.Lifetime()), shared(usd(1e6), budget.Monthly()),
+			budget.Limit{Name: "sliding", Per: budget.User, Max: usd(1e6), Window: budget.Sliding(365 * day)},
+			budget.Limit{Name: "pace", Per: budget.User, Max: usd(0.001), Burst: usd(1e4), Window: budget.Bucket(365 * day)},
+			budget.Limit{Name: "log", Per: budget.User, Max: budget.Requests(99), Window: budget.SlidingLog(time.Hour)})
+		for range rapid.IntRange(5, 30).Draw(t, "steps") {
+			s.step()
+		}
+		for _, settle := range s.open {
+			s.tick()
+			settle(1)
+		}
+		for _, check := range s.ended {
+			check()
+		}
+		for u := range users {
+			s.look(s.fleet[0], u)
+			s.look(s.fleet[1], u)
+			want := []float64{s.spent[u] - s.forgiven[u], s.spent[0] + s.spent[1], s.spent[u], s.spent[u], s.calls[u]}
+			for i, b := range s.look(s.fleet[2], u) {
+				got := []float64{b.Spent.Float64(), b.Estimated.Float64(), b.Held.Float64()}
+				require.InDeltaSlice(t, []float64{want[i], 0, 0}, got, 1e-6, "spent, estimated and held of %s", b.Limit)
+			}
+		}
+	})
+}
+
+// An account that is gone and then begun again must not bring back what it once had.
+func TestReleasedHoldDoesNotComeBackOverAStall(t *testing.T) {
+	t.Parallel()
+	h := newHistory(t, redistest.Start(t).Client())
+	l := h.processes(1, lifetime[0])[0]
+	hold := reserve(t, l, usd(7))
+	h.save()
+	require.NoError(t, hold.Release(alice))
+	for range 2 {
+		h.stall()
+		require.NoError(t, l.Take(bob, usd(1)))
+	}
+	require.NoError(t, l.Take(alice, usd(1)))
+	h.restart()
+	stands(t, l, 1, 0, 0)
+}
+
+// A process that saw $50 is cut off over a restart and some stalls. Another spends $20,
+// and $1 after each stall. What is still kept apart is added to the $50.
+func TestLargerStandsOnceAHistoryIsNoLongerKeptApart(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	for _, c := range []struct {
+		pause  time.Duration
+		stalls int
+		want   float64
+	}{{2 * time.Second, mostForsaken - 1, 77}, {2 * time.Second, 30, 57}, {11 * time.Minute, 1, 51}} {
+		h := newHistory(t, client)
+		fleet := h.processes(2, lifetime[0])
+		require.NoError(t, fleet[0].Take(alice, usd(1)))
+		require.NoError(t, fleet[1].Take(alice, usd(49)))
+		late := &h.stores[1].lanes[0].turn
+		late.Lock()
+		h.stores = h.stores[:1]
+		h.restart()
+		require.NoError(t, fleet[0].Take(alice, usd(20)))
+		for range c.stalls {
+			h.pass(c.pause, nil)
+			require.NoError(t, fleet[0].Take(alice, usd(1)))
+		}
+		late.Unlock()
+		stands(t, fleet[1], c.want, 0, 0)
+		stored, err := client.HVals(alice, h.keys[shardOf("alice")]).Result()
+		require.NoError(t, err)
+		assert.LessOrEqual(t, len(stored[0]), 520)
+	}
+}
