@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 	"github.com/costcap/costcap/budget"
 	"github.com/costcap/costcap/internal/redistest"
 	"github.com/costcap/costcap/llmcost"
+	"github.com/costcap/costcap/redisbudget"
 	"github.com/costcap/costcap/transport"
 )
 
@@ -172,6 +174,24 @@ func BenchmarkWideUses(b *testing.B) {
 			return hold.Estimate(ctx)
 		}
 	})
+}
+
+// BenchmarkWideLoss has Redis lose 10,000 users' counts, and times calls as those are put
+// back, and in the minutes after, when each count keeps its history.
+func BenchmarkWideLoss(b *testing.B) {
+	client := timedServer(b)
+	store, err := redisbudget.New(client, redisbudget.Options{Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(b, err)
+	defer store.Close()
+	do := metered(limiter(b, store, three...))
+	run(b, client, 256, turn, do)
+	b.Run("during", func(b *testing.B) {
+		require.NoError(b, client.FlushAllAsync(b.Context()).Err())
+		require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
+		b.ReportMetric(run(b, client, 256, turn, do).rate, "calls/s")
+		reportScripts(b, client)
+	})
+	b.Run("after", func(b *testing.B) { measure(b, client, 256, do) })
 }
 
 // BenchmarkWideFleet has each call go through one of four stores, as processes would.

@@ -26,7 +26,7 @@ local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after
 local CHECK_EVERY, LEASE_ID = 100000, 12
 
 local header, work, me = ARGV[1], ARGV[2], ARGV[3]
-local sequence, lease, notAfter, holding, behind, lastHeard, resetHeard, forkHeard, summed, ruleCount, p =
+local sequence, lease, notAfter, holding, behind, answered, resetHeard, forkHeard, summed, ruleCount, p =
   parse('<dddddddddd', header)
 local lastOf = {parse(sub('<HHHHHHHHHHHHHHHH', 1, #KEYS + 1), header, p)}
 
@@ -51,8 +51,8 @@ if sequence < previous then
   appliedAt, verdicts = parse('<dHc0', home[2], before)
 elseif sequence > previous + 1 then
   if behind == 1 then return {STALE, now, 0} end
-  now = math.max(now, latest + 1, lastHeard + 1)
-  if fork <= lastHeard or now >= fork + RECOVERY then forks = pack('<dd', now, previousAt) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end
+  now = math.max(now, latest + 1, answered + 1)
+  if fork <= answered or now >= fork + RECOVERY then forks = pack('<dd', now, previousAt) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end
   call('HSET', KEYS[1], ARGV[4], pack('<ddddc0', now, checked, lastReset, lastLoss, forks))
   return {LOST, now, appliedAt}
 elseif not repeated then

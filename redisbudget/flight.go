@@ -38,6 +38,7 @@ func (s *sender) launch(b *batch, void, direct bool, deadline time.Time) {
 		summed:   s.wary == 0,
 		views:    s.views,
 		now:      now,
+		answered: s.answered,
 		notAfter: now + (f.began.Sub(s.heardAt) + s.opts.Timeout).Microseconds(),
 	}
 	if h.sequence == 1 {

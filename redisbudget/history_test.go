@@ -186,6 +186,19 @@ func TestSpendOutlivesAnyRunOfLosses(t *testing.T) {
 	})
 }
 
+// The first answer from the new server only corrects the time that the batch was made for.
+func TestLossToAServerWhoseClockIsBehind(t *testing.T) {
+	t.Parallel()
+	h := newHistory(t, redistest.Start(t).Client())
+	fleet := h.processes(2, perUser(usd(100), budget.Fixed(time.Hour)))
+	h.pass(time.Minute, nil)
+	require.NoError(t, fleet[0].Take(alice, usd(5)))
+	require.NoError(t, fleet[1].Take(alice, usd(7)))
+	h.pass(-2*time.Minute, func(p redis.Pipeliner, key string) { p.Del(alice, key) })
+	require.NoError(t, fleet[0].Take(alice, usd(1)))
+	stands(t, fleet[1], 13, 0, 0)
+}
+
 // An account that is gone and then begun again must not bring back what it once had.
 func TestReleasedHoldDoesNotComeBackOverAStall(t *testing.T) {
 	t.Parallel()

@@ -46,9 +46,10 @@ type sender struct {
 
 	wary int // batches still to be sent as ops
 
-	latest  atomic.Int64 // the store's time in the last reply
-	heardAt time.Time
-	took    time.Duration // the last round trip
+	latest   atomic.Int64 // the store's time in the last reply
+	answered int64        // the latest in the reply to a batch that was applied
+	heardAt  time.Time
+	took     time.Duration // the last round trip
 
 	viewing sync.Mutex // held to change views, and to read them from elsewhere
 	views   *views
@@ -112,6 +113,7 @@ func (s *sender) send(b *batch, void, direct bool) error {
 			if s.sequence, s.wary = s.sequence+1, max(s.wary-1, 0); strings.Count(r.verdicts, "\x01") < len(r.verdicts) {
 				s.wary = calmAfter
 			}
+			s.answered = max(s.answered, r.now)
 			s.record(b, r, void)
 			return nil
 		}
