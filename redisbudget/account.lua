@@ -116,7 +116,7 @@ local function open(rule, record, plain)
       local rest = a[REST]
       local p = string.find(rest, me, 1, true)
       if p then
-        a[MINE], a[MINE_BEFORE] = parse('<dd', rest, p + 12)
+        a[MINE], a[MINE_BEFORE] = parse('<dd', rest, p + LEASE_ID)
         a[REST] = sub(rest, 1, p - 1) .. sub(rest, p + ENTRY)
       end
     end
@@ -168,7 +168,7 @@ local function park(a, deadline, amount, before)
   local id, rest, sum, sumBefore = pack('<c4d', '~job', deadline), a[REST], 0, 0
   local p = string.find(rest, id, 1, true)
   if p then
-    sum, sumBefore = parse('<dd', rest, p + 12)
+    sum, sumBefore = parse('<dd', rest, p + LEASE_ID)
     rest = sub(rest, 1, p - 1) .. sub(rest, p + ENTRY)
   end
   amount = max(amount, -sum)

@@ -23,7 +23,7 @@ local FIRST = 6 -- the first account's place
 local RULE_KIND, RULE_CAP, RULE_REFILL, RULE_SPAN, RULE_START, RULE_FINISH, RULE_PLAN, RULE_CEILING, RULE_NOMINAL, RULE_END =
   1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after: a day
-local CHECK_EVERY, LEASE_ID = 100000, 12
+local CHECK_EVERY = 100000
 
 local header, work, me = ARGV[1], ARGV[2], ARGV[3]
 local sequence, lease, notAfter, holding, behind, answered, resetHeard, forkHeard, summed, ruleCount, p =

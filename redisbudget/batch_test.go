@@ -29,14 +29,20 @@ func TestBatchIsItsOpsInOrder(t *testing.T) {
 		}
 		memory, redis, now := memoryWorld(t), redisWorld(t, client), noon
 		model := memory.open(Options{})
-		senders := []*sender{redis.open(Options{}).(*Store).lanes[0].sender, redis.open(Options{}).(*Store).lanes[0].sender}
-		var holds [2][][2]ledger.Op // by sender: in memory, and in Redis
+		var senders [3]*sender
+		for i := range senders {
+			senders[i] = redis.open(Options{}).(*Store).lanes[0].sender
+		}
+		var holds [len(senders)][][2]ledger.Op // by sender: in memory, and in Redis
 
 		for range 12 {
 			now = now.Add(time.Duration(rapid.Int64Range(0, 400_000).Draw(t, "step")) * time.Microsecond)
+			if rapid.IntRange(0, 7).Draw(t, "stall") == 7 { // accounts then have an annex
+				now = now.Add(2 * time.Second)
+			}
 			memory.set(now)
 			redis.set(now)
-			who := rapid.IntRange(0, 1).Draw(t, "sender")
+			who := rapid.IntRange(0, len(senders)-1).Draw(t, "sender")
 			ending := rapid.IntRange(0, len(holds[who])).Draw(t, "settlements")
 			ops := slices.Clone(holds[who][:ending]) // first, as sums take them
 			holds[who] = holds[who][ending:]

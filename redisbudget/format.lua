@@ -26,6 +26,7 @@
 local MOST = 9007199254740991
 -- Bytes: an account's head; with one lease's holds; with the sums of several; each of those.
 local HEAD, SOLE, HOLDS, ENTRY = 40, 60, 56, 28
-local FORK, MOST_FORKS = 16, 8
+local LEASE_ID, FORK = 12, 16
+local MOST_FORKS = 8
 local ARGV, KEYS = ARGV, KEYS
 local call, pack, parse, sub = redis.call, struct.pack, struct.unpack, string.sub

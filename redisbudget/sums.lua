@@ -1,9 +1,9 @@
 -- The short way through a batch whose ops only hold, spend and settle: each account
 -- gets their sums, and if those fit then so does every op.
 --
--- Most accounts are a bucket or a plain window with no annex, no other sender's holds
--- and no window to turn. They are done here as account.lua would, in half the time, and
--- the rest are listed for it. Each new stored form takes the old one's place in reply.
+-- Most accounts are a bucket or a plain window with no terms, no lease to look up and no
+-- window to turn. They are done here as account.lua would, in half the time, and the
+-- rest are listed for it. Each new stored form takes the old one's place in reply.
 
 local r, run, hold, spend, release, cost, next = 0, 1, 0, 0, 0, 0, 1
 for i = FIRST, last do
@@ -15,18 +15,30 @@ for i = FIRST, last do
   local rule, record, new = rules[r], reply[i], nil
   local kind = rule[RULE_KIND]
   if kind <= FIXED then
-    local at, spent, estimated, carry, held, id = now, 0, 0, 0, 0, me
+    local at, spent, estimated, carry, mine, id, theirs, annexed, check, others = now, 0, 0, 0, 0, me, 0, 0, nil, nil
     if record then
       local size = #record
+      if size > SOLE then
+        local mark, keep = parse('<dd', record)
+        if mark < 0 then
+          annexed, size = -mark, size + mark
+          if keep <= now or parse('<d', record, TERMS_AT * 8 - 7) > 0 then size, id = 0, nil end
+        end
+      end
       if size == HEAD then
-        at, spent, estimated, carry = parse('<dddd', record, 9)
+        at, spent, estimated, carry = parse('<dddd', record, annexed + 9)
       elseif size == SOLE then
-        at, spent, estimated, carry, held, id = parse('<dddddc12', record, 9)
-      else
-        id = nil
+        at, spent, estimated, carry, mine, id = parse('<dddddc12', record, annexed + 9)
+      elseif size > 0 then
+        at, spent, estimated, carry, theirs, check = parse('<dddddd', record, annexed + 9)
+        others = sub(record, annexed + HOLDS + 1)
+        local q = string.find(others, me, 1, true)
+        if q then mine, others = parse('<d', others, q + LEASE_ID), sub(others, 1, q - 1) .. sub(others, q + ENTRY) end
+        theirs = theirs - mine
+        if check <= now or at <= lastLoss or theirs == 0 then id = nil end
       end
     end
-    if id == me and at >= rule[RULE_START] and at >= forked and at <= now and release <= held then
+    if id == me and at >= rule[RULE_START] and at >= forked and at <= now and release <= mine then
       local expires, span, refill = rule[RULE_FINISH], rule[RULE_SPAN], rule[RULE_REFILL]
       if kind == BUCKET and spent > 0 then
         local all = (now - at) * refill + carry
@@ -39,17 +51,21 @@ for i = FIRST, last do
           spent, estimated = spent - whole, estimated > whole and estimated - whole or 0
         end
       end
-      spent, held = spent + cost + spend, held - release + hold
-      local level = spent + held
+      spent, mine = spent + cost + spend, mine - release + hold
+      local level = spent + mine + theirs
       if id and level > 0 and level <= rule[RULE_CAP] and spent <= rule[RULE_CEILING] then
         if kind == BUCKET then expires = now + level * span / refill + 1000 end
         if expires > LAST_TAGGED then expires = LAST_TAGGED end
         expires = expires - expires % 65536 + 65536 + rule[RULE_PLAN]
-        if held == 0 then
+        if others then
+          if mine > 0 then others, check = pack('<c12dd', me, mine, 0) .. others, math.min(check, myLeaseEnd) end
+          new = pack('<ddddddd', expires, now, spent, estimated, carry, mine + theirs, check) .. others
+        elseif mine == 0 then
           new = pack('<ddddd', expires, now, spent, estimated, carry)
         else
-          new = pack('<ddddddc12', expires, now, spent, estimated, carry, held, me)
+          new = pack('<ddddddc12', expires, now, spent, estimated, carry, mine, me)
         end
+        if annexed > 0 then new = sub(record, 1, annexed) .. new end
       end
     end
   end
