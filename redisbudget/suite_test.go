@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-	_ "time/tzdata"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,6 +36,8 @@ func TestStores(t *testing.T) {
 			t.Parallel()
 			fresh := start(t)
 			all := maps.Clone(suite)
+			maps.Copy(all, windowSuite)
+			maps.Copy(all, noteSuite)
 			maps.Copy(all, termsSuite)
 			for name, test := range all {
 				t.Run(name, func(t *testing.T) {
@@ -220,122 +221,6 @@ var suite = map[string]func(*testing.T, world, budget.Store){
 		stands(t, l, 2, 2, 0)
 	},
 
-	"a bucket refills exactly": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, budget.Limit{Name: "pace", Per: budget.User, Max: budget.Requests(3), Burst: budget.Requests(2), Window: budget.Bucket(time.Second)})
-		require.NoError(t, l.Take(alice, budget.Requests(2)))
-		assert.Equal(t, 334*time.Millisecond, refused(t, l.Take(alice), budget.ErrExceeded).RetryAfter)
-		admitted := 0
-		for ms := 10; ms <= 3000; ms += 10 { // no step may lose its fraction
-			if w.set(noon.Add(time.Duration(ms) * time.Millisecond)); l.Take(alice) == nil {
-				admitted++
-			}
-		}
-		assert.Equal(t, 9, admitted)
-		w.set(noon.Add(day))
-		assert.Equal(t, budget.Requests(2), balance(t, l).Remaining)
-	},
-
-	"a late refund mints no second burst": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(usd(10), budget.Bucket(time.Hour)))
-		hold := reserve(t, l, usd(10))
-		w.set(noon.Add(2 * time.Hour))
-		require.ErrorIs(t, l.Take(alice, usd(1)), budget.ErrBusy)
-		require.NoError(t, hold.Estimate(alice))
-		w.set(noon.Add(2*time.Hour + 48*time.Minute))
-		require.NoError(t, hold.Estimate(alice))
-		require.NoError(t, l.Take(alice, usd(8)))
-		require.NoError(t, hold.Settle(alice, usd(0)))
-		stands(t, l, 8, 0, 0)
-	},
-
-	"a long call does not stop a request bucket refilling": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(budget.Requests(1), budget.Bucket(time.Second)))
-		hold := reserve(t, l)
-		w.set(noon.Add(time.Second))
-		require.NoError(t, l.Take(alice))
-		require.NoError(t, hold.Release(alice))
-		require.ErrorIs(t, l.Take(alice), budget.ErrExceeded)
-	},
-
-	"a clock that steps back mints nothing": func(t *testing.T, w world, s budget.Store) {
-		pace, daily := limiter(t, s, perUser(usd(1), budget.Bucket(time.Minute))), limiter(t, s, perUser(usd(1), budget.Daily()))
-		require.NoError(t, pace.Take(alice, usd(1)))
-		hold := reserve(t, daily, usd(1))
-		for _, at := range []time.Time{noon.Add(-30 * time.Second), noon, noon.Add(-2 * day), noon} {
-			w.set(at)
-			require.ErrorIs(t, pace.Take(alice, usd(0.001)), budget.ErrExceeded)
-			require.ErrorIs(t, daily.Take(alice, usd(0.001)), budget.ErrBusy)
-		}
-		require.NoError(t, hold.Settle(alice, usd(0.5)))
-		stands(t, daily, 0.5, 0, 0)
-	},
-
-	"a call settles into the day that it began in": func(t *testing.T, w world, s budget.Store) {
-		shanghai, err := time.LoadLocation("Asia/Shanghai")
-		require.NoError(t, err)
-		l := limiter(t, s, perUser(usd(5), budget.Daily().In(shanghai)))
-		midnight := noon.Add(4 * time.Hour)
-		w.set(midnight.Add(-time.Microsecond))
-		require.NoError(t, l.Take(alice, usd(3)))
-		hold := reserve(t, l, usd(2))
-		require.ErrorIs(t, l.Take(alice, usd(3)), budget.ErrExceeded)
-		w.set(midnight)
-		reserve(t, l, usd(1))
-		require.NoError(t, l.Take(alice, usd(4)))
-		require.NoError(t, hold.Settle(alice, usd(0.5)))
-		stands(t, l, 4, 0, 1)
-		assert.Equal(t, midnight.Add(day), balance(t, l).ResetAt)
-	},
-
-	"a fixed window starts over, a lifetime never": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(usd(1), budget.Fixed(10*time.Minute)), shared(usd(2), budget.Lifetime()))
-		w.set(noon.Add(9 * time.Minute))
-		require.NoError(t, l.Take(alice, usd(1)))
-		assert.Equal(t, time.Minute, refused(t, l.Take(alice, usd(1)), budget.ErrExceeded).RetryAfter)
-		w.set(noon.Add(10 * time.Minute))
-		require.NoError(t, l.Take(alice, usd(1)))
-		w.set(noon.Add(5000 * day))
-		e := refused(t, l.Take(alice, usd(1)), budget.ErrExceeded)
-		assert.Equal(t, "shared", e.Limit)
-		assert.Zero(t, e.RetryAfter)
-		assert.Zero(t, e.ResetAt)
-	},
-
-	"a sliding window fades": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(usd(100), budget.Sliding(time.Hour)))
-		require.NoError(t, l.Take(alice, usd(60)))
-		hold := reserve(t, l, usd(30))
-		w.set(noon.Add(75 * time.Minute))
-		stands(t, l, 45, 0, 30)
-		require.NoError(t, hold.Settle(alice, usd(20)))
-		stands(t, l, 60, 0, 0)
-		assert.Equal(t, 15*time.Minute, refused(t, l.Take(alice, usd(60)), budget.ErrExceeded).RetryAfter)
-		w.set(noon.Add(90 * time.Minute))
-		require.NoError(t, l.Take(alice, usd(60)))
-	},
-
-	"a sliding log is exact": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(budget.Requests(3), budget.SlidingLog(time.Minute)))
-		for _, second := range []time.Duration{0, 20, 50} {
-			w.set(noon.Add(second * time.Second))
-			require.NoError(t, l.Take(alice))
-		}
-		assert.Equal(t, 10*time.Second, refused(t, l.Take(alice), budget.ErrExceeded).RetryAfter)
-		w.set(noon.Add(time.Minute))
-		require.NoError(t, l.Take(alice))
-		assert.Equal(t, 50*time.Second, refused(t, l.Take(alice, budget.Requests(2)), budget.ErrExceeded).RetryAfter)
-	},
-
-	"calls in flight are counted until they end": func(t *testing.T, _ world, s budget.Store) {
-		l := limiter(t, s, perUser(budget.Requests(2), budget.InFlight()))
-		first := reserve(t, l)
-		require.NoError(t, l.Take(alice))
-		reserve(t, l)
-		require.ErrorIs(t, l.Take(alice), budget.ErrBusy)
-		require.NoError(t, first.Settle(alice))
-		reserve(t, l)
-	},
-
 	"changing Max keeps the spend": func(t *testing.T, _ world, s budget.Store) {
 		small, large := limiter(t, s, perUser(usd(3), budget.Daily())), limiter(t, s, perUser(usd(40), budget.Daily()))
 		require.NoError(t, small.Take(alice, usd(3)))
@@ -437,119 +322,6 @@ var suite = map[string]func(*testing.T, world, budget.Store){
 		require.NoError(t, hold.Again(alice))
 		require.ErrorIs(t, hold.Again(alice), budget.ErrExceeded)
 		stands(t, l, 0, 0, 5)
-	},
-
-	"a key is charged once": func(t *testing.T, w world, s budget.Store) {
-		limits := []budget.Limit{perUser(usd(10), budget.Lifetime()), shared(usd(99), budget.Lifetime())}
-		a, b := limiter(t, s, limits...), limiter(t, w.open(Options{}), limits...)
-		once := func(ctx context.Context, l *budget.Limiter, repeat bool) *budget.Hold {
-			t.Helper()
-			hold, err := l.ReserveOnce(ctx, "k", usd(8))
-			require.NoError(t, err)
-			require.Equal(t, repeat, hold.Repeat())
-			return hold
-		}
-		first := once(alice, a, false)
-		_, err := b.ReserveOnce(alice, "k", usd(8))
-		assert.Equal(t, "same-key", refused(t, err, budget.ErrBusy).Limit)
-		require.NoError(t, first.Release(alice))
-
-		first = once(alice, b, false)
-		require.NoError(t, first.Estimate(alice))
-		require.NoError(t, once(alice, a, true).Release(alice))
-		require.NoError(t, once(alice, a, true).Estimate(alice, usd(8)))
-		stands(t, a, 8, 8, 0)
-		require.NoError(t, once(alice, a, true).Settle(alice, usd(7)))
-		require.NoError(t, first.Settle(alice, usd(7)))
-		require.NoError(t, once(alice, b, true).Settle(alice, usd(7)))
-		stands(t, a, 7, 0, 0)
-
-		require.NoError(t, once(bob, a, false).Estimate(bob, usd(0.01)))
-		balances, err := a.Balances(bob)
-		require.NoError(t, err)
-		assert.Equal(t, usd(15), balances[1].Spent)
-		w.set(noon.Add(day))
-		_, err = a.ReserveOnce(alice, "k", usd(8))
-		assert.Equal(t, "user", refused(t, err, budget.ErrExceeded).Limit, "the provider has forgotten the key too")
-	},
-
-	"repeats at once are charged once": func(t *testing.T, w world, s budget.Store) {
-		var all sync.WaitGroup
-		var l *budget.Limiter
-		var attempts atomic.Int64
-		for _, store := range []budget.Store{s, w.open(Options{})} {
-			each, err := budget.NewLimiter(budget.Config{Store: store, Name: "api", Limits: []budget.Limit{perUser(usd(10), budget.Daily())}})
-			require.NoError(t, err)
-			l = each
-			for range 10 {
-				all.Go(func() {
-					hold, err := each.ReserveOnce(alice, "k", usd(8))
-					if assert.NoError(t, err) && attempts.Add(1) > 3 { // the first three are turned away
-						assert.NoError(t, hold.Settle(alice, usd(8)))
-					}
-					assert.NoError(t, hold.Release(alice))
-				})
-			}
-		}
-		all.Wait()
-		stands(t, l, 8, 0, 0)
-	},
-
-	"a job is settled once from anywhere": func(t *testing.T, w world, s budget.Store) {
-		limits := []budget.Limit{perUser(usd(10), budget.Daily()), shared(usd(99), budget.Lifetime()),
-			{Name: "slots", Per: budget.User, Max: budget.Requests(1), Window: budget.InFlight()}}
-		maker := w.open(Options{Lease: time.Minute})
-		hold := reserve(t, limiter(t, maker, limits...), usd(6))
-		require.NoError(t, hold.Tie(alice, "job", 8*time.Hour))
-		require.NoError(t, hold.Release(alice))
-		require.NoError(t, reserve(t, limiter(t, maker, limits...), usd(4)).Tie(alice, "job", time.Hour))
-		require.NoError(t, maker.Close())
-
-		w.set(noon.Add(7 * time.Hour))
-		l := limiter(t, s, limits...)
-		require.NoError(t, l.Take(alice))
-		stands(t, l, 0, 0, 6)
-		var firsts atomic.Int64
-		var all sync.WaitGroup
-		for range 5 {
-			poller := limiter(t, w.open(Options{}), limits...)
-			all.Go(func() {
-				first, err := poller.SettleJob(context.Background(), "job", usd(2))
-				if assert.NoError(t, err) && first {
-					firsts.Add(1)
-				}
-			})
-		}
-		all.Wait()
-		assert.EqualValues(t, 1, firsts.Load())
-		w.set(noon.Add(9 * time.Hour))
-		stands(t, l, 2, 0, 0)
-		balances, err := l.Balances(alice)
-		require.NoError(t, err)
-		assert.Equal(t, usd(97), balances[1].Remaining)
-		_, err = l.SettleJob(alice, "other", usd(2))
-		require.ErrorIs(t, err, budget.ErrUnknownJob)
-	},
-
-	"a job never heard of is charged its hold": func(t *testing.T, w world, s budget.Store) {
-		l := limiter(t, s, perUser(usd(10), budget.Monthly()))
-		require.NoError(t, reserve(t, l, usd(6)).Tie(alice, "job", time.Hour))
-		w.set(noon.Add(time.Hour - time.Microsecond))
-		stands(t, l, 0, 0, 6)
-		w.set(noon.Add(62 * time.Minute))
-		stands(t, l, 6, 6, 0)
-		w.set(noon.Add(6 * day))
-		for _, want := range []bool{true, false} {
-			first, err := l.EstimateJob(alice, "job", usd(5))
-			require.NoError(t, err)
-			assert.Equal(t, want, first)
-		}
-		stands(t, l, 5, 5, 0)
-		for range 2 {
-			_, err := l.SettleJob(alice, "job", usd(1))
-			require.NoError(t, err)
-			stands(t, l, 1, 0, 0)
-		}
 	},
 
 	"a reset forgets spend and keeps holds": func(t *testing.T, _ world, s budget.Store) {
