@@ -259,6 +259,7 @@ func BenchmarkWideUsers(b *testing.B) {
 			reportScripts(b, client)
 			require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
 			b.ReportMetric((memory()-before)/float64(n), "B/user")
+			timeCommand(b, client, do)
 		})
 	}
 }
