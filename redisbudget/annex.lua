@@ -2,7 +2,7 @@
 -- terms. The terms are the twin of internal/ledger/terms.go.
 
 -- The annex: until when it is kept, the time up to which no view can add anything, when
--- the present part began, the terms, and when those last changed. Then for each earlier
+-- the present part began, the terms, and as of when those stand. Then for each earlier
 -- part its first and last times, and the account's at, spent, estimated and carry with it.
 local KEEP, FENCE, FROM, CAP, REFILL, SPAN, UNTIL, EXTRA, EXTRA_UNTIL, BLOCKED_UNTIL, TERMS_AT = 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 local PARTS, PART = 13, 6
@@ -44,11 +44,23 @@ local function endPart(annex, next, ...)
   end
 end
 
+-- An annex is kept for RECOVERY after its terms change, so what it lacks at a time was not
+-- set before then.
+local function confirmTerms(annex, time) annex[TERMS_AT] = max(annex[TERMS_AT], time - RECOVERY) end
+
+-- Returns how much of some leases' holds was taken in the previous window.
+local function heldBefore(entries)
+  local sum = 0
+  for p = ENTRY, #entries, ENTRY do sum = sum + parse('<d', entries, p - 7) end
+  return sum
+end
+
 -- Holds count as estimates here, since their owners may not outlive the loss.
 local function committed(record)
   local at, spent, estimated, carry = parse('<dddd', record, 9)
   local held = #record > HEAD and parse('<d', record, HEAD + 1) or 0
-  return at, spent + held, estimated + held, carry
+  local before = held > 0 and heldBefore(sub(record, HOLDS + 1)) or 0
+  return at, spent + held - before, estimated + held - before, carry + before
 end
 
 -- Returns a rule as an annex's terms change it.
@@ -78,6 +90,7 @@ function openAnnexed(rule, stored)
   if at < forked then
     annex = annex or newAnnex(bornAfter(forks, at))
     annex[KEEP] = max(annex[KEEP], forked + RECOVERY)
+    confirmTerms(annex, at)
     endPart(annex, forked, at, committed(record))
   elseif annex[KEEP] <= now then
     annex = nil

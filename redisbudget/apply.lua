@@ -12,7 +12,7 @@
 --
 -- Running twice is safe: a sender has at most two batches out, and the verdicts of its
 -- last two are kept. Running late or early is safe: a batch does nothing past its time,
--- or before the one that it was sent behind. Nothing is written until all has been read.
+-- or before the one that it was sent behind. No account is written until all are read.
 --
 -- Redis makes a script's functions anew on every run, so most batches get to none.
 
@@ -26,8 +26,8 @@ local SENDER_KEPT = 86400000000 -- how long an outage a sender can pick up after
 local CHECK_EVERY = 100000
 
 local header, work, me = ARGV[1], ARGV[2], ARGV[3]
-local sequence, lease, notAfter, holding, behind, answered, resetHeard, forkHeard, summed, ruleCount, p =
-  parse('<dddddddddd', header)
+local sequence, lease, notAfter, holding, behind, answered, survived, resetHeard, forkHeard, summed, ruleCount, p =
+  parse('<ddddddddddd', header)
 local lastOf = {parse(sub('<HHHHHHHHHHHHHHHH', 1, #KEYS + 1), header, p)}
 
 local home = call('HMGET', KEYS[1], unpack(ARGV, 4, lastOf[1])) -- #clock, the lease, and accounts
@@ -47,12 +47,23 @@ end
 local ends, previous, previousAt, previousVerdicts, before = 0, 0, 0, '', nil
 if home[2] then ends, previous, previousAt, previousVerdicts, before = parse('<dddHc0', home[2], 9) end
 local repeated, myLeaseEnd, appliedAt, verdicts = sequence <= previous, ends, previousAt, previousVerdicts
+local lost = sequence > previous + 1
+if sequence == 1 and not repeated and survived > 0 then -- its last batch was under the last lease given up
+  local record = call('HGET', KEYS[1], '@' .. sub(header, -LEASE_ID))
+  appliedAt = record and parse('<d', record, 25) or 0
+  lost = appliedAt < survived
+end
 if sequence < previous then
   appliedAt, verdicts = parse('<dHc0', home[2], before)
-elseif sequence > previous + 1 then
+elseif lost then
   if behind == 1 then return {STALE, now, 0} end
   now = math.max(now, latest + 1, answered + 1)
-  if fork <= answered or now >= fork + RECOVERY then forks = pack('<dd', now, previousAt) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end
+  local known = false
+  for q = 1, now < fork + RECOVERY and #forks or 0, FORK do
+    local at, whole = parse('<dd', forks, q)
+    known = known or whole < answered and answered < at
+  end
+  if not known then forks = pack('<dd', now, appliedAt) .. sub(forks, 1, (MOST_FORKS - 1) * FORK) end
   call('HSET', KEYS[1], ARGV[4], pack('<ddddc0', now, checked, lastReset, lastLoss, forks))
   return {LOST, now, appliedAt}
 elseif not repeated then
@@ -71,7 +82,8 @@ for i = 1, ruleCount do
   rules[i], p = rule, rule[RULE_END]
 end
 
--- End the leases that the sender gave up for losses. Older data may have any of them running.
+-- End the leases that the sender has given up, since older data may have any of them running.
+-- That is written at once, with its time, because the batch may yet be CROWDED.
 for id = p, #header, LEASE_ID do
   local field = '@' .. sub(header, id, id + LEASE_ID - 1)
   local record = call('HGET', KEYS[1], field)

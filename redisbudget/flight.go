@@ -39,6 +39,7 @@ func (s *sender) launch(b *batch, void, direct bool, deadline time.Time) {
 		views:    s.views,
 		now:      now,
 		answered: s.answered,
+		survived: s.survived,
 		notAfter: now + (f.began.Sub(s.heardAt) + s.opts.Timeout).Microseconds(),
 	}
 	if h.sequence == 1 {

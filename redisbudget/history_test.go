@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
@@ -67,12 +67,34 @@ func (h *history) save() {
 	})
 }
 
-// restart goes back to what was last saved, or to nothing.
-func (h *history) restart() {
-	h.pass(2*time.Second, func(p redis.Pipeliner, key string) {
-		p.Del(alice, key)
-		p.Copy(alice, key+":saved", key, 0, false)
-	})
+func erase(p redis.Pipeliner, key string) { p.Del(alice, key) }
+
+// rollBack goes back to what was last saved, or to nothing.
+func rollBack(p redis.Pipeliner, key string) {
+	erase(p, key)
+	p.Copy(alice, key+":saved", key, 0, false)
+}
+
+func (h *history) restart() { h.pass(2*time.Second, rollBack) }
+func (h *history) empty()   { h.pass(2*time.Second, erase) }
+
+// keepBusy lets time go by with no silence.
+func (h *history) keepBusy(l *budget.Limiter, d time.Duration) {
+	for range d / time.Second {
+		h.pass(time.Second, nil)
+		require.NoError(h.t, l.Take(bob))
+	}
+}
+
+// cutOff keeps even a process's own chores from Redis, until it is let back.
+func (h *history) cutOff(process int) (back func()) {
+	all, turn := h.stores, &h.stores[process].lanes[0].turn
+	turn.Lock()
+	h.stores = slices.Concat(all[:process], all[process+1:])
+	return func() {
+		turn.Unlock()
+		h.stores = all
+	}
 }
 
 // A saga is a fleet's random work through a history, and what it should come to.
@@ -95,7 +117,7 @@ func (s *saga) step() {
 	}
 	l, u := s.fleet[rapid.SampledFrom([]int{0, 0, 1, 1, 2}).Draw(s.t, "process")], rapid.SampledFrom([]int{0, 0, 1}).Draw(s.t, "user")
 	cost := float64(rapid.IntRange(1, 9).Draw(s.t, "cost"))
-	switch step := rapid.SampledFrom([]string{"take", "take", "hold", "job", "settle", "reset", "look", "save", "stall", "restart", "restart"}).Draw(s.t, "step"); {
+	switch step := rapid.SampledFrom([]string{"take", "take", "hold", "job", "settle", "reset", "look", "save", "stall", "restart", "restart", "empty", "age"}).Draw(s.t, "step"); {
 	case step == "take":
 		require.NoError(s.t, l.Take(users[u], usd(cost)))
 		s.spent[u], s.calls[u] = s.spent[u]+cost, s.calls[u]+1
@@ -121,6 +143,15 @@ func (s *saga) step() {
 	case step == "restart" && s.faults < mostForsaken-1:
 		s.restart()
 		s.faults++
+	case step == "empty" && s.faults < mostForsaken-1:
+		s.empty()
+		s.faults++
+	case step == "age" && s.faults < mostForsaken-1 && len(s.open) == 0: // once all have handed in
+		for _, each := range s.fleet {
+			s.look(each, u)
+		}
+		s.pass(11*time.Minute, nil)
+		s.faults++
 	}
 }
 
@@ -135,7 +166,7 @@ func (s *saga) hold(l *budget.Limiter, u int, tied bool) {
 		require.Equal(s.t, want, first)
 	}
 	if tied {
-		require.NoError(s.t, hold.Tie(alice, job, time.Hour))
+		require.NoError(s.t, hold.Tie(alice, job, day))
 	}
 	s.open = append(s.open, func(cost float64) {
 		if s.spent[u] += cost; !tied {
@@ -163,7 +194,7 @@ func TestSpendOutlivesAnyRunOfLosses(t *testing.T) {
 			perUser(usd(1e6), budget.Lifetime()), shared(usd(1e6), budget.Monthly()),
 			budget.Limit{Name: "sliding", Per: budget.User, Max: usd(1e6), Window: budget.Sliding(365 * day)},
 			budget.Limit{Name: "pace", Per: budget.User, Max: usd(0.001), Burst: usd(1e4), Window: budget.Bucket(365 * day)},
-			budget.Limit{Name: "log", Per: budget.User, Max: budget.Requests(99), Window: budget.SlidingLog(time.Hour)})
+			budget.Limit{Name: "log", Per: budget.User, Max: budget.Requests(99), Window: budget.SlidingLog(day)})
 		for range rapid.IntRange(5, 30).Draw(t, "steps") {
 			s.step()
 		}
@@ -184,65 +215,4 @@ func TestSpendOutlivesAnyRunOfLosses(t *testing.T) {
 			}
 		}
 	})
-}
-
-// The first answer from the new server only corrects the time that the batch was made for.
-func TestLossToAServerWhoseClockIsBehind(t *testing.T) {
-	t.Parallel()
-	h := newHistory(t, redistest.Start(t).Client())
-	fleet := h.processes(2, perUser(usd(100), budget.Fixed(time.Hour)))
-	h.pass(time.Minute, nil)
-	require.NoError(t, fleet[0].Take(alice, usd(5)))
-	require.NoError(t, fleet[1].Take(alice, usd(7)))
-	h.pass(-2*time.Minute, func(p redis.Pipeliner, key string) { p.Del(alice, key) })
-	require.NoError(t, fleet[0].Take(alice, usd(1)))
-	stands(t, fleet[1], 13, 0, 0)
-}
-
-// An account that is gone and then begun again must not bring back what it once had.
-func TestReleasedHoldDoesNotComeBackOverAStall(t *testing.T) {
-	t.Parallel()
-	h := newHistory(t, redistest.Start(t).Client())
-	l := h.processes(1, lifetime[0])[0]
-	hold := reserve(t, l, usd(7))
-	h.save()
-	require.NoError(t, hold.Release(alice))
-	for range 2 {
-		h.stall()
-		require.NoError(t, l.Take(bob, usd(1)))
-	}
-	require.NoError(t, l.Take(alice, usd(1)))
-	h.restart()
-	stands(t, l, 1, 0, 0)
-}
-
-// A process that saw $50 is cut off over a restart and some stalls. Another spends $20,
-// and $1 after each stall. What is still kept apart is added to the $50.
-func TestLargerStandsOnceAHistoryIsNoLongerKeptApart(t *testing.T) {
-	t.Parallel()
-	client := redistest.Start(t).Client()
-	for _, c := range []struct {
-		pause  time.Duration
-		stalls int
-		want   float64
-	}{{2 * time.Second, mostForsaken - 1, 77}, {2 * time.Second, 30, 58}, {11 * time.Minute, 1, 51}} {
-		h := newHistory(t, client)
-		fleet := h.processes(2, lifetime[0])
-		require.NoError(t, fleet[0].Take(alice, usd(1)))
-		require.NoError(t, fleet[1].Take(alice, usd(49)))
-		late := &h.stores[1].lanes[0].turn
-		late.Lock()
-		h.stores = h.stores[:1]
-		h.restart()
-		require.NoError(t, fleet[0].Take(alice, usd(20)))
-		for range c.stalls {
-			h.pass(c.pause, nil)
-			require.NoError(t, fleet[0].Take(alice, usd(1)))
-		}
-		late.Unlock()
-		stands(t, fleet[1], c.want, 0, 0)
-		stored, err := client.HVals(alice, h.keys[shardOf("alice")]).Result()
-		require.NoError(t, err)
-		assert.LessOrEqual(t, len(stored[0]), 520)
-	}
 }

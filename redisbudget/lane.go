@@ -34,7 +34,8 @@ type lane struct {
 
 	turn   sync.Mutex // held by run, or by a caller: see direct.go
 	sender *sender
-	unsure *batch // sent by a caller who had no answer, or behind the batch in hand
+	unsure *batch // a caller sent it and had no answer
+	behind *batch // it is out behind the batch in hand
 
 	spare sync.Pool // of *contents
 
@@ -95,8 +96,7 @@ func (l *lane) inTurn(step func() error) (err error) {
 	l.turn.Lock()
 	defer l.turn.Unlock()
 	if b := l.unsure; b != nil {
-		l.unsure = nil
-		err = l.deliver(b)
+		l.unsure, err = nil, l.deliver(b)
 	}
 	if err == nil {
 		err = step()
@@ -167,10 +167,10 @@ func (l *lane) handIn() error {
 
 // pendingLocked returns the batches that come after the one in hand. It needs the turn.
 func (l *lane) pendingLocked() []*batch {
-	if l.unsure == nil {
+	if l.behind == nil {
 		return l.queue
 	}
-	return append([]*batch{l.unsure}, l.queue...)
+	return append([]*batch{l.behind}, l.queue...)
 }
 
 // next takes the oldest batch, and marks the ops in it that are still wanted.

@@ -17,22 +17,29 @@ const (
 
 // deliverRun delivers b, and each batch that goes out before the last is answered.
 func (l *lane) deliverRun(b *batch) error {
-	for began := time.Now(); b != nil; b, l.unsure = l.unsure, nil {
-		if s := l.sender; time.Since(began) < longestRun && !s.heardAt.IsZero() && !s.views.busy() {
-			if l.unsure = l.behind(b); l.unsure != nil {
-				s.launchBoth(b, l.unsure)
+	for began := time.Now(); b != nil; {
+		if time.Since(began) < longestRun && l.sender.mayOverlap() {
+			if l.behind = l.nextBehind(b); l.behind != nil {
+				l.sender.launchBoth(b, l.behind)
 			}
 		}
 		if err := l.deliver(b); err != nil {
 			return err
 		}
+		b, l.behind = l.behind, nil
 	}
 	return nil
 }
 
-// behind takes the next batch, if it should not wait for b's answer. It must if a caller
+// mayOverlap is false far from Redis, where a further round trip or connection could
+// cost callers their timeout.
+func (s *sender) mayOverlap() bool {
+	return !s.heardAt.IsZero() && s.took < s.try()/4 && !s.views.busy()
+}
+
+// nextBehind takes the next batch, if it should not wait for b's answer. It must if a caller
 // has left b, since what is admitted for that one is given back before anything else.
-func (l *lane) behind(b *batch) *batch {
+func (l *lane) nextBehind(b *batch) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.queue) == 0 || len(l.queue) == 1 && len(l.queue[0].entries) < worthAScript ||
@@ -45,13 +52,13 @@ func (l *lane) behind(b *batch) *batch {
 // halveLocked sizes the next batch, as the callers of b are about to come back.
 func (l *lane) halveLocked(b *batch) {
 	crowd := len(b.entries)
-	if l.unsure != nil {
-		crowd += len(l.unsure.entries)
+	if l.behind != nil {
+		crowd += len(l.behind.entries)
 	}
 	for _, each := range l.queue[:min(len(l.queue), 2)] {
 		crowd += len(each.entries)
 	}
-	if l.half = maxDraws; crowd >= 2*worthAScript {
+	if l.half = maxDraws; crowd >= 2*worthAScript && l.sender.mayOverlap() {
 		l.half = min((crowd+1)/2, maxDraws)
 	}
 }

@@ -101,6 +101,48 @@ func TestAnswersOutOfOrderAreRememberedRightly(t *testing.T) {
 	}
 }
 
+// Both run, and the client then sends the first again to a replica that has neither.
+func TestBatchBehindIsPutBackAfterAFailover(t *testing.T) {
+	t.Parallel()
+	client, key := redistest.Start(t).Client(), shardKeys(defaultPrefix)[0]
+	s := staged(t, client, func(a, b func()) (_, _ bool) {
+		saved := client.Dump(alice, key).Val()
+		a()
+		b()
+		assert.NoError(t, client.RestoreReplace(alice, key, 0, saved).Err())
+		a()
+		return
+	})
+	first, second, last := spending(1), spending(7), spending(99)
+	first.draws[0].Subject = "alice"
+	s.launchBoth(first, second)
+	for _, b := range []*batch{first, second, last} {
+		require.NoError(t, s.send(b, false, false))
+		s.remember(b)
+	}
+	assert.EqualValues(t, 7, last.draws[0].State.Spent)
+}
+
+func TestCrowdFarFromRedisSharesOneBatch(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client()
+	client.AddHook(onBatch(func(_ context.Context, cmd redis.Cmder, send func() error) error {
+		assert.False(t, isBehind(cmd))
+		time.Sleep(20 * time.Millisecond)
+		return send()
+	}))
+	l := limiter(t, openStore(t, client, patient), lifetime...)
+	var all sync.WaitGroup
+	for range 100 {
+		all.Go(func() {
+			for range 5 {
+				assert.NoError(t, l.Take(alice))
+			}
+		})
+	}
+	all.Wait()
+}
+
 var ten = &ledger.Rule{ID: ledger.ID{'a'}, Kind: ledger.Fixed, Cap: 10, Span: century.Microseconds()}
 
 // spending returns a batch of admissions to ten.
@@ -199,7 +241,7 @@ func crowdIsChargedExactly(t *testing.T, flush bool) {
 		require.NoError(t, err)
 		assert.Equal(t, []budget.Amount{usd(139 * callers), usd(0), usd(0)}, []budget.Amount{balances[1].Spent, balances[1].Held, balances[1].Estimated})
 	}, 10*time.Second, 10*time.Millisecond)
-	assert.Greater(t, behind.Load(), int64(50), "batches sent behind another")
+	assert.Greater(t, behind.Load(), int64(10), "batches sent behind another")
 }
 
 func TestCloseCountsTheBatchBehind(t *testing.T) {
@@ -224,7 +266,7 @@ func TestCloseCountsTheBatchBehind(t *testing.T) {
 
 	lane.turn.Lock()
 	lane.mu.Lock()
-	lane.half = held / 2
+	lane.half, lane.sender.took = held/2, 0
 	lane.mu.Unlock()
 	var all sync.WaitGroup
 	for _, hold := range holds {

@@ -26,13 +26,17 @@ local function partsOf(rule, annex, log, ...)
   return parts
 end
 
--- Returns the parts of a view. Where its history has none, the account counted nothing.
-local function partsSeen(rule, annex, log, view, seenForks)
-  local at = parse('<d', view, 9)
-  local parts = partsOf(rule, annex or newAnnex(bornAfter(seenForks, at)), log, at, committed(view))
-  for p = 1, #seenForks, FORK do
-    local to, from = parse('<d', seenForks, p + 8), p + FORK < #seenForks and parse('<d', seenForks, p + FORK) or 0
-    if from < to and to < parts[1].from then table.insert(parts, 1, {0, 0, 0, from = from, to = to, empty = true}) end
+-- Adds parts for the times up to a last one at which an account is known to have counted
+-- nothing: all but those that a recent fork leaves in doubt.
+local function addBlanks(parts, last, seenAt, seenForks)
+  for p = 1, #seenForks + 1, FORK do
+    local from, whole = 0, 0
+    if p < #seenForks then from, whole = parse('<dd', seenForks, p) end
+    if from < last then
+      if from + RECOVERY <= seenAt then from, whole = 0, 0 end
+      table.insert(parts, 1, {0, 0, 0, from = from, to = last})
+    end
+    last = min(last, whole)
   end
   return parts
 end
@@ -43,16 +47,26 @@ local function total(parts, first, last)
   return spent, estimated, carry
 end
 
+-- Takes the last of the parts seen, joined with any that meet the same ones of parts.
+-- Returns it, and the first and last of those.
+local function meet(parts, seen)
+  local part, first, last = table.remove(seen), 1, 0
+  for k, each in ipairs(parts) do
+    if each.to < part.from then first = k + 1 end
+    if each.from <= part.to then last = k end
+  end
+  local prior = seen[#seen]
+  if not prior or first > last or prior.to < parts[first].from then return part, first, last end
+  seen[#seen] = {part[1] + prior[1], part[2] + prior[2], part[3] + prior[3], from = prior.from, to = part.to}
+  return meet(parts, seen)
+end
+
 -- Merges parts seen into an account's, and returns those that it took. Two can differ
 -- and end together if the clock stood still, and then the one with more spend is later.
 local function merge(parts, seen, annex)
   local taken, fence = {}, annex[FENCE]
-  for i = #seen, 1, -1 do
-    local part, first, last = seen[i], 1, 0
-    for k, each in ipairs(parts) do
-      if each.to < part.from then first = k + 1 end
-      if each.from <= part.to then last = k end
-    end
+  while #seen > 0 do
+    local part, first, last = meet(parts, seen)
     local spent, estimated = total(parts, first, last)
     local lead = first > last and 1 or part.to - parts[last].to
     local more, moreKnown = part[1] - spent, part[1] - part[2] - (spent - estimated)
@@ -60,7 +74,7 @@ local function merge(parts, seen, annex)
       -- Unless a later view has it, someone wrote here before the loss was noticed. Then
       -- the two overlap by an unknown amount, and the larger stands.
       if part.to >= fence then parts[last][1] = parts[last][1] + max(min(more - part[2], moreKnown), 0) end
-    elseif lead > 0 and (first <= last or not part.empty) or lead == 0 and (moreKnown > 0 or moreKnown == 0 and more > 0) then
+    elseif lead > 0 or moreKnown > 0 or moreKnown == 0 and more > 0 then
       for _ = first, last do table.remove(parts, first) end
       table.insert(parts, first, part)
       taken[#taken + 1], annex[FENCE] = part, max(annex[FENCE], part.to)
@@ -78,22 +92,26 @@ local function restoreLog(a, entries, taken)
   a[SPENT] = #a[REST] / 8
 end
 
--- The view is empty for an account that counted nothing at seenAt, and only an annex for
--- one that was reset then.
+-- The view is empty for an account that counted nothing at seenAt. For one that was reset
+-- then, there are no forks, and at most the annex from before.
 local function restore(a, view, seenAt, seenForks)
   local annex, seenAnnex = a[ANNEX] or newAnnex(forked), nil
   if view ~= '' then view, seenAnnex = split(view) end
-  if seenAnnex and seenAnnex[TERMS_AT] > annex[TERMS_AT] then
+  local at = view ~= '' and parse('<d', view, 9)
+  seenAnnex = seenAnnex or newAnnex(at and bornAfter(seenForks, at) or 0)
+  if seenForks ~= '' then confirmTerms(seenAnnex, seenAt) end
+  if seenAnnex[TERMS_AT] > annex[TERMS_AT] then
     for i = CAP, TERMS_AT do annex[i] = seenAnnex[i] end
   end
-  if view == '' then view, seenAnnex = pack('<ddddd', 0, seenAt, 0, 0, 0), nil end
   renew(a, annex)
   if a[HELD] > 0 then review(a, now, false) end -- the sender's last lease has just ended
 
-  local rule = a[RULE]
-  local seen = open(rule, view, true)
-  local parts = partsOf(rule, annex, a[REST], MOST, now, a[SPENT] + a[HELD], a[ESTIMATED] + a[HELD], a[CARRY])
-  local taken = merge(parts, partsSeen(rule, seenAnnex, seen[REST], view, seenForks), annex)
+  local rule, held = a[RULE], a[HELD]
+  local before = held > 0 and a[MINE_BEFORE] + heldBefore(a[REST]) or 0
+  local parts = partsOf(rule, annex, a[REST], MOST, now, a[SPENT] + held - before, a[ESTIMATED] + held - before, a[CARRY] + before)
+  local seen = open(rule, at and view, true)
+  local seenParts = at and partsOf(rule, seenAnnex, seen[REST], at, committed(view)) or {}
+  local taken = merge(parts, addBlanks(seenParts, at and seenParts[1].from - 1 or seenAt, seenAt, seenForks), annex)
   local spent, estimated, carry = total(parts, 1, #parts)
   if rule.kind == NOTE then -- its version adds up to the view's unless it has been written since
     if #taken > 0 and spent == seen[SPENT] then a[SPENT], a[CARRY], a[REST] = spent, seen[CARRY], seen[REST] end
@@ -101,10 +119,10 @@ local function restore(a, view, seenAt, seenForks)
     restoreLog(a, seen[REST], taken)
   else
     -- Holds that are still here may have been settled in what was lost.
-    if #taken > 0 then a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, '' end
-    a[SPENT] = min(max(spent - a[HELD], 0), MOST)
-    a[ESTIMATED] = min(max(estimated - a[HELD], 0), a[SPENT])
-    if rule.kind == SLIDING then a[CARRY] = max(carry, 0) end
+    if #taken > 0 then held, before, a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, 0, 0, '' end
+    a[SPENT] = min(max(spent - (held - before), 0), MOST)
+    a[ESTIMATED] = min(max(estimated - (held - before), 0), a[SPENT])
+    if rule.kind == SLIDING then a[CARRY] = max(carry - before, 0) end
   end
   startOver(annex, parts[1].from)
   for i = 1, #parts - 1 do endPart(annex, parts[i + 1].from, parts[i].to, now, total(parts, 1, i)) end

@@ -41,13 +41,14 @@ type sender struct {
 
 	lease    *ledger.Lease
 	holds    int    // draws held under the lease
-	forsaken string // the ids of the last leases given up for losses
+	forsaken string // the ids of the last leases given up
 	sequence int64  // of the first batch that is out, or the next
 
 	wary int // batches still to be sent as ops
 
 	latest   atomic.Int64 // the store's time in the last reply
 	answered int64        // the latest in the reply to a batch that was applied
+	survived int64        // when the last batch that Redis should still have was applied
 	heardAt  time.Time
 	took     time.Duration // the last round trip
 
@@ -66,6 +67,9 @@ func newSender(client redis.UniversalClient, scripts scripts, keys []string, opt
 }
 
 func (s *sender) newLease() {
+	if s.lease != nil {
+		s.forsaken = s.forsaken[max(len(s.forsaken)-(mostForsaken-1)*leaseIDLen, 0):] + s.lease.ID
+	}
 	s.lease, s.holds, s.sequence = &ledger.Lease{ID: rand.Text()[:leaseIDLen]}, 0, 1
 }
 
@@ -104,7 +108,7 @@ func (s *sender) send(b *batch, void, direct bool) error {
 			owed := s.views.lose(r.then)
 			s.viewing.Unlock()
 			s.lease.Ended.Store(r.now)
-			s.forsaken = s.forsaken[max(len(s.forsaken)-(mostForsaken-1)*leaseIDLen, 0):] + s.lease.ID
+			s.survived = r.then
 			s.newLease()
 			clear(s.described)
 			s.watchers.Tell(ledger.News{Lost: true})
@@ -113,7 +117,7 @@ func (s *sender) send(b *batch, void, direct bool) error {
 			if s.sequence, s.wary = s.sequence+1, max(s.wary-1, 0); strings.Count(r.verdicts, "\x01") < len(r.verdicts) {
 				s.wary = calmAfter
 			}
-			s.answered = max(s.answered, r.now)
+			s.answered, s.survived = max(s.answered, r.now), r.then
 			s.record(b, r, void)
 			return nil
 		}
@@ -134,7 +138,8 @@ func (s *sender) remember(b *batch) {
 	s.views.forks = cmp.Or(b.reply.forks, s.views.forks)
 	s.views.forget(b.reply.resets, b.reply.now)
 	for _, a := range b.order {
-		s.views.put(a.draw, b.reply.record(a.place), b.reply.now, !b.chore)
+		// The batch before may have been answered later, by a server that lacks this one.
+		s.views.put(a.draw, b.reply.record(a.place), s.answered, !b.chore)
 	}
 }
 

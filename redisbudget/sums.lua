@@ -22,7 +22,8 @@ for i = FIRST, last do
         local mark, keep = parse('<dd', record)
         if mark < 0 then
           annexed, size = -mark, size + mark
-          if keep <= now or parse('<d', record, TERMS_AT * 8 - 7) > 0 then size, id = 0, nil end
+          local override, _, topUp, block = parse('<dddd', record, UNTIL * 8 - 7)
+          if keep <= now or override + topUp + block > 0 then size, id = 0, nil end
         end
       end
       if size == HEAD then

@@ -14,8 +14,9 @@ const viewCost = 192
 type view struct {
 	rule            *ledger.Rule // nil if there is no view
 	subject, record string
-	forks           string // those that Redis had then
+	forks           string // if owed and not reset, those of the history that it was seen in
 	seenAt          int64
+	reset           bool // it was not seen but heard to be reset
 	owed            bool // Redis lost it, and it has yet to be handed in
 }
 
@@ -75,7 +76,7 @@ func (vs *views) put(d *ledger.Draw, record string, now int64, used bool) {
 	old := in[at]
 	if old.rule == nil && !used {
 		if v, ok := vs.older[at]; ok {
-			vs.older[at] = view{rule: d.Rule, subject: v.subject, record: record, forks: vs.forks, seenAt: now}
+			vs.older[at] = view{rule: d.Rule, subject: v.subject, record: record, seenAt: now}
 		}
 		return
 	}
@@ -84,7 +85,7 @@ func (vs *views) put(d *ledger.Draw, record string, now int64, used bool) {
 		delete(vs.older, at)
 		vs.size += viewCost + len(d.Subject)
 	}
-	in[at] = view{rule: d.Rule, subject: old.subject, record: record, forks: vs.forks, seenAt: now}
+	in[at] = view{rule: d.Rule, subject: old.subject, record: record, seenAt: now}
 	if vs.size += len(record) - len(old.record); vs.size > vs.half {
 		vs.age()
 	}
@@ -117,6 +118,9 @@ func (vs *views) keys(want func(view) (view, bool)) (keys []ledger.Key) {
 // many are owed.
 func (vs *views) lose(survived int64) int {
 	vs.owed = vs.keys(func(v view) (view, bool) {
+		if !v.owed && !v.reset {
+			v.forks = vs.forks
+		}
 		v.owed = v.owed || v.seenAt >= survived
 		return v, v.owed
 	})
@@ -164,9 +168,10 @@ func (vs *views) forget(resets []reset, now int64) {
 	}
 	for _, r := range resets {
 		in, at := vs.find(r.key)
-		if v, ok := in[at]; ok && r.at > vs.resetHeard {
+		// Older data can bring back a reset from before the view.
+		if v, ok := in[at]; ok && r.at > vs.resetHeard && r.at >= v.seenAt {
 			v.record, _ = splitAnnex(v.record) // its terms stay
-			v.seenAt, v.forks = r.at, ""       // it stands for all that came before
+			v.seenAt, v.reset, v.forks = r.at, true, ""
 			in[at] = v
 		}
 		vs.resetHeard = max(vs.resetHeard, r.at)

@@ -28,7 +28,7 @@ type header struct {
 	lease                         *ledger.Lease
 	forsaken                      string
 	sequence, term, now, notAfter int64
-	answered                      int64
+	answered, survived            int64
 	holding, behind, summed       bool
 	views                         *views
 }
@@ -57,12 +57,12 @@ func bit(b bool) int64 {
 //
 // The first argument is the header:
 //
-//	sequence, lease term, not after, holding, behind, when a batch was last answered,
-//	  the last reset and fork heard of, admissions summed or -1, number of rules
+//	sequence, lease term, not after, holding, behind, when a batch was last answered
+//	  and applied, the last reset and fork heard of, admissions summed or -1, number of rules
 //	each key:     the argument that has its last field, short
 //	each rule:    kind, cap, refill, span, start, end, plan; and for sums, the most
 //	              that may be spent, and whether accounts must have no terms
-//	and in a lease's first batch, the ids of those given up for losses
+//	and in a lease's first batch, the ids of those given up
 //
 // The second is the work. If the ops are summed:
 //
@@ -93,8 +93,8 @@ func (b *batch) encode(void bool, h header) (keys []string, args []any) {
 		size = 8 * (2 + len(b.accounts) + 2*len(b.entries) + 7*len(b.draws))
 	}
 
-	n := make(numbers, 0, 8*(10+9*len(b.rules))+2*shards+len(h.forsaken)+size)
-	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), bit(h.behind), h.answered, h.views.resetHeard, number(h.views.forks, 0), summed, int64(len(b.rules)))
+	n := make(numbers, 0, 8*(11+9*len(b.rules))+2*shards+len(h.forsaken)+size)
+	n.add(h.sequence, h.term, h.notAfter, bit(h.holding), bit(h.behind), h.answered, h.survived, h.views.resetHeard, number(h.views.forks, 0), summed, int64(len(b.rules)))
 	keys = make([]string, 0, min(len(h.keys), 1+len(b.accounts)))
 	for k, key := range h.keys {
 		if k == 0 || b.lastOf[k] > b.lastOf[k-1] {
