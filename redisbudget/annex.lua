@@ -33,12 +33,12 @@ local function startOver(annex, from)
   annex[FROM] = from
 end
 
--- Ends the present part with its last time and totals, and begins another. The oldest
--- becomes one with the next once nothing can come between them, or they are too many.
+-- Ends the present part with its last time and totals, and begins another. If they are
+-- too many, the oldest two become one.
 local function endPart(annex, next, ...)
   for _, number in ipairs({annex[FROM], ...}) do annex[#annex + 1] = number end
   annex[FROM] = next
-  while annex[PARTS + PART] and (annex[PARTS + PART] + RECOVERY <= now or annex[PARTS + PART * MOST_FORKS]) do
+  if annex[PARTS + PART * MOST_FORKS] then
     annex[PARTS + PART] = annex[PARTS]
     for _ = 1, PART do table.remove(annex, PARTS) end
   end

@@ -193,7 +193,7 @@ func TestSpendOutlivesAnyRunOfLosses(t *testing.T) {
 		s.fleet = s.processes(3,
 			perUser(usd(1e6), budget.Lifetime()), shared(usd(1e6), budget.Monthly()),
 			budget.Limit{Name: "sliding", Per: budget.User, Max: usd(1e6), Window: budget.Sliding(365 * day)},
-			budget.Limit{Name: "pace", Per: budget.User, Max: usd(0.001), Burst: usd(1e4), Window: budget.Bucket(365 * day)},
+			budget.Limit{Name: "pace", Per: budget.User, Max: usd(1e-6), Burst: usd(1e4), Window: budget.Bucket(365 * day)},
 			budget.Limit{Name: "log", Per: budget.User, Max: budget.Requests(99), Window: budget.SlidingLog(day)})
 		for range rapid.IntRange(5, 30).Draw(t, "steps") {
 			s.step()

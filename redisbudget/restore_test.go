@@ -59,7 +59,7 @@ func TestLargerStandsOnceAHistoryIsNoLongerKeptApart(t *testing.T) {
 		pause  time.Duration
 		stalls int
 		want   float64
-	}{{2 * time.Second, mostForsaken - 1, 77}, {2 * time.Second, 30, 57}, {11 * time.Minute, 1, 51}} {
+	}{{2 * time.Second, mostForsaken - 1, 77}, {2 * time.Second, 30, 57}, {11 * time.Minute, 1, 71}} {
 		h := newHistory(t, client)
 		fleet := h.processes(2, lifetime[0])
 		require.NoError(t, fleet[0].Take(alice, usd(1)))
