@@ -125,7 +125,7 @@ func soakWorker(t *testing.T, redis, url string) {
 	defer cancel()
 	capped := soakTransport(t, redis, url)
 	var all sync.WaitGroup
-	for range 16 {
+	for range 96 { // enough for batches to overlap
 		all.Go(func() {
 			for stopped.Err() == nil {
 				if err := soakCall(capped, url); errors.Is(err, budget.ErrUnavailable) {
