@@ -81,6 +81,10 @@ func (s *scanner) peek() byte {
 // walk reads one value, and reports whether it was whole.
 func (s *scanner) walk(sh *shape, inArray bool) bool {
 	if sh == nil {
+		if buf := s.buf; len(buf) > 1 && buf[0] == ':' && buf[1] == '"' { // most of any event
+			s.buf = buf[2:]
+			return s.skipString()
+		}
 		return s.skip()
 	}
 	switch c := s.peek(); {
@@ -136,9 +140,8 @@ func (s *scanner) key() (raw []byte, whole bool) {
 	return s.keep()
 }
 
-// keep skips a value and returns it, or nil if it is cut short or too large.
+// keep skips the value that peek has found and returns it, or nil if it is cut short or too large.
 func (s *scanner) keep() (raw []byte, whole bool) {
-	s.peek()
 	s.keeping, s.mark, s.kept = true, s.buf, s.kept[:0]
 	whole = s.skip()
 	s.keeping = false
