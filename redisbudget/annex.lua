@@ -55,12 +55,12 @@ local function heldBefore(entries)
   return sum
 end
 
--- Holds count as estimates here, since their owners may not outlive the loss.
-local function committed(record)
-  local at, spent, estimated, carry = parse('<dddd', record, 9)
-  local held = #record > HEAD and parse('<d', record, HEAD + 1) or 0
-  local before = held > 0 and heldBefore(sub(record, HOLDS + 1)) or 0
-  return at, spent + held - before, estimated + held - before, carry + before
+-- Returns an account's spent, estimated and carry with its holds as estimates, since their
+-- owners may not outlive the loss; and how much of those is in spent, and in carry.
+local function committed(a)
+  local before = a[HELD] > 0 and a[MINE_BEFORE] + heldBefore(a[REST]) or 0
+  local held = a[HELD] - before
+  return {a[SPENT] + held, a[ESTIMATED] + held, a[CARRY] + before}, held, before
 end
 
 -- Returns a rule as an annex's terms change it.
@@ -91,7 +91,6 @@ function openAnnexed(rule, stored)
     annex = annex or newAnnex(bornAfter(forks, at))
     annex[KEEP] = max(annex[KEEP], forked + RECOVERY)
     confirmTerms(annex, at)
-    endPart(annex, forked, at, committed(record))
   elseif annex[KEEP] <= now then
     annex = nil
   end
@@ -103,6 +102,7 @@ function openAnnexed(rule, stored)
     end
   end
   local a = open(under(rule, annex), record, true)
+  if at < forked then endPart(annex, forked, at, now, unpack((committed(a)))) end
   a[ANNEX] = annex
   return a
 end

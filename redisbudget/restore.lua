@@ -26,6 +26,19 @@ local function partsOf(rule, annex, log, ...)
   return parts
 end
 
+-- Returns a view's time and totals, as committed would. Its leases may be lost, so in a
+-- bucket its holds are taken to have lasted until now, unless it is old.
+local function totalsSeen(rule, view, seenAt)
+  local at, spent, estimated, carry = parse('<dddd', view, 9)
+  local held = #view > HEAD and parse('<d', view, HEAD + 1) or 0
+  local before = held > 0 and heldBefore(sub(view, HOLDS + 1)) or 0
+  if held > 0 and rule.kind == BUCKET then
+    local ended = max(min(now, seenAt + RECOVERY), at)
+    at, spent, estimated, carry = ended, drain(rule, ended - at, spent, estimated, carry)
+  end
+  return at, spent + held - before, estimated + held - before, carry + before
+end
+
 -- Adds parts for the times up to a last one at which an account is known to have counted
 -- nothing: all but those that a recent fork leaves in doubt.
 local function addBlanks(parts, last, seenAt, seenForks)
@@ -106,11 +119,10 @@ local function restore(a, view, seenAt, seenForks)
   renew(a, annex)
   if a[HELD] > 0 then review(a, now, false) end -- the sender's last lease has just ended
 
-  local rule, held = a[RULE], a[HELD]
-  local before = held > 0 and a[MINE_BEFORE] + heldBefore(a[REST]) or 0
-  local parts = partsOf(rule, annex, a[REST], MOST, now, a[SPENT] + held - before, a[ESTIMATED] + held - before, a[CARRY] + before)
+  local rule, totals, held, before = a[RULE], committed(a)
+  local parts = partsOf(rule, annex, a[REST], MOST, now, unpack(totals))
   local seen = open(rule, at and view, true)
-  local seenParts = at and partsOf(rule, seenAnnex, seen[REST], at, committed(view)) or {}
+  local seenParts = at and partsOf(rule, seenAnnex, seen[REST], at, totalsSeen(rule, view, seenAt)) or {}
   local taken = merge(parts, addBlanks(seenParts, at and seenParts[1].from - 1 or seenAt, seenAt, seenForks), annex)
   local spent, estimated, carry = total(parts, 1, #parts)
   if rule.kind == NOTE then -- its version adds up to the view's unless it has been written since
@@ -120,8 +132,8 @@ local function restore(a, view, seenAt, seenForks)
   else
     -- Holds that are still here may have been settled in what was lost.
     if #taken > 0 then held, before, a[HELD], a[MINE], a[MINE_BEFORE], a[REST] = 0, 0, 0, 0, 0, '' end
-    a[SPENT] = min(max(spent - (held - before), 0), MOST)
-    a[ESTIMATED] = min(max(estimated - (held - before), 0), a[SPENT])
+    a[SPENT] = min(max(spent - held, 0), MOST)
+    a[ESTIMATED] = min(max(estimated - held, 0), a[SPENT])
     if rule.kind == SLIDING then a[CARRY] = max(carry - before, 0) end
   end
   startOver(annex, parts[1].from)

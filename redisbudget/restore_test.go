@@ -173,6 +173,22 @@ func TestHoldOverAWindowsTurnIsPutBackInItsOwn(t *testing.T) {
 	assert.InDelta(t, 2, balance(t, a).Spent.Float64(), 1e-6, "the dollar, and half of the two")
 }
 
+// The bucket refills a dollar in ten seconds.
+func TestBucketDoesNotRefillWhatWasHeldOverALoss(t *testing.T) {
+	t.Parallel()
+	for _, settledFirst := range []bool{false, true} {
+		h, a, _ := pair(t, budget.Limit{Name: "pace", Per: budget.User, Max: usd(6), Burst: usd(100), Window: budget.Bucket(time.Minute)})
+		hold := reserve(t, a, usd(7))
+		if h.pass(25*time.Second, nil); settledFirst {
+			h.save()
+			require.NoError(t, hold.Settle(alice, usd(3)))
+		}
+		h.pass(time.Millisecond, rollBack)
+		require.NoError(t, hold.Settle(alice, usd(3)))
+		assert.InDelta(t, 3, balance(t, a).Spent.Float64(), 0.001)
+	}
+}
+
 func TestLossBeforeALeasesFirstBatchIsNoticed(t *testing.T) {
 	t.Parallel()
 	for _, outcome := range []int64{lost, lapsed} {
