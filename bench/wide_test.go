@@ -36,6 +36,10 @@ func wide(b *testing.B, name string, callers int, prepare func(*testing.B, budge
 // measure reports do's rate, once it has warmed up, and its slowest script.
 func measure(b *testing.B, client *redis.Client, callers int, do work) {
 	run(b, client, callers, turn, do)
+	measureCold(b, client, callers, do)
+}
+
+func measureCold(b *testing.B, client *redis.Client, callers int, do work) {
 	require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
 	b.ReportMetric(run(b, client, callers, turn, do).rate, "calls/s")
 	reportScripts(b, client)
@@ -187,9 +191,7 @@ func BenchmarkWideLoss(b *testing.B) {
 	run(b, client, 256, turn, do)
 	b.Run("during", func(b *testing.B) {
 		require.NoError(b, client.FlushAllAsync(b.Context()).Err())
-		require.NoError(b, client.Do(b.Context(), "slowlog", "reset").Err())
-		b.ReportMetric(run(b, client, 256, turn, do).rate, "calls/s")
-		reportScripts(b, client)
+		measureCold(b, client, 256, do)
 	})
 	b.Run("after", func(b *testing.B) { measure(b, client, 256, do) })
 }

@@ -84,19 +84,15 @@ func TestAnswersOutOfOrderAreRememberedRightly(t *testing.T) {
 			a()
 			return
 		})
-		deliver := func(b *batch) {
-			require.NoError(t, s.send(b, false, false))
-			s.remember(b)
-		}
 		first, second, last := spending(1), spending(2), spending(99)
 		s.launchBoth(first, second)
-		if deliver(first); reset {
-			deliver(second)
+		if deliver(t, s, first); reset {
+			deliver(t, s, second)
 		}
 		if require.NoError(t, server.Client().FlushAll(alice).Err()); !reset {
-			deliver(second)
+			deliver(t, s, second)
 		}
-		deliver(last)
+		deliver(t, s, last)
 		assert.Equal(t, want, last.draws[0].State.Spent)
 	}
 }
@@ -116,10 +112,7 @@ func TestBatchBehindIsPutBackAfterAFailover(t *testing.T) {
 	first, second, last := spending(1), spending(7), spending(99)
 	first.draws[0].Subject = "alice"
 	s.launchBoth(first, second)
-	for _, b := range []*batch{first, second, last} {
-		require.NoError(t, s.send(b, false, false))
-		s.remember(b)
-	}
+	deliver(t, s, first, second, last)
 	assert.EqualValues(t, 7, last.draws[0].State.Spent)
 }
 
@@ -152,6 +145,13 @@ func spending(amounts ...int64) *batch {
 		b.entries[b.add(&ledger.Op{Draws: []ledger.Draw{{Rule: ten, Amount: amount, Stage: ledger.Spent}}})].sent = true
 	}
 	return b
+}
+
+func deliver(t *testing.T, s *sender, batches ...*batch) {
+	for _, b := range batches {
+		require.NoError(t, s.send(b, false, false))
+		s.remember(b)
+	}
 }
 
 // staged returns a sender whose next two batches are m's.

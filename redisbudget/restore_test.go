@@ -2,7 +2,7 @@ package redisbudget
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,21 +23,19 @@ func pair(t *testing.T, limit budget.Limit) (h *history, a, b *budget.Limiter) {
 // The first answer from the new server only corrects the time that the batch was made for.
 func TestLossToAServerWhoseClockIsBehind(t *testing.T) {
 	t.Parallel()
-	h := newHistory(t, redistest.Start(t).Client())
-	fleet := h.processes(2, perUser(usd(100), budget.Fixed(time.Hour)))
+	h, a, b := pair(t, perUser(usd(100), budget.Fixed(time.Hour)))
 	h.pass(time.Minute, nil)
-	require.NoError(t, fleet[0].Take(alice, usd(5)))
-	require.NoError(t, fleet[1].Take(alice, usd(7)))
+	require.NoError(t, a.Take(alice, usd(5)))
+	require.NoError(t, b.Take(alice, usd(7)))
 	h.pass(-2*time.Minute, erase)
-	require.NoError(t, fleet[0].Take(alice, usd(1)))
-	stands(t, fleet[1], 13, 0, 0)
+	require.NoError(t, a.Take(alice, usd(1)))
+	stands(t, b, 13, 0, 0)
 }
 
 // An account that is gone and then begun again must not bring back what it once had.
 func TestReleasedHoldDoesNotComeBackOverAStall(t *testing.T) {
 	t.Parallel()
-	h := newHistory(t, redistest.Start(t).Client())
-	l := h.processes(1, lifetime[0])[0]
+	h, l, _ := pair(t, lifetime[0])
 	hold := reserve(t, l, usd(7))
 	h.save()
 	require.NoError(t, hold.Release(alice))
@@ -194,12 +192,12 @@ func TestLossBeforeALeasesFirstBatchIsNoticed(t *testing.T) {
 	for _, outcome := range []int64{lost, lapsed} {
 		server := redistest.Start(t)
 		client, admin := server.Client(), server.Client()
-		flush := sync.OnceFunc(func() { assert.NoError(t, admin.FlushAll(alice).Err()) })
+		var flushed atomic.Bool
 		client.AddHook(hook(func(_ context.Context, cmd redis.Cmder, send func() error) error {
 			err := send()
 			if script, ok := cmd.(*redis.Cmd); ok {
-				if values, _ := script.Slice(); len(values) == 3 && values[0] == outcome {
-					flush()
+				if values, _ := script.Slice(); len(values) == 3 && values[0] == outcome && !flushed.Swap(true) {
+					assert.NoError(t, admin.FlushAll(alice).Err())
 				}
 			}
 			return err
@@ -217,6 +215,7 @@ func TestLossBeforeALeasesFirstBatchIsNoticed(t *testing.T) {
 		}
 		require.NoError(t, hold.Settle(bob, usd(1)))
 		recovers(t, l)
+		require.True(t, flushed.Load())
 		stands(t, l, 50, 0, 0)
 	}
 }
